@@ -1,0 +1,1 @@
+"""Timings and long statistical studies, kept apart from the tests."""

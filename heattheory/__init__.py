@@ -1,0 +1,1 @@
+"""Exact mathematics of Brownian hitting probabilities."""

@@ -1,0 +1,48 @@
+"""The ``heattheory`` command. A subcommand is imported only when it is called."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+import typer
+
+# name: (module whose `command` function runs it, one line of help)
+COMMANDS = {
+    "demo": ("empirical.commands.demo", "Run the main job on embedded data."),
+    "measure": ("empirical.commands.measure", "Measure ψ, μ and τ of a model at data points."),
+    "figures": ("heattheory.figures.command", "Draw the figures of the exact theory."),
+    "verify": ("verification.command", "Check the papers' statements."),
+}
+
+
+def _usage() -> str:
+    lines = [f"  {name:<10}{summary}" for name, (_, summary) in COMMANDS.items()]
+    return "\n".join(
+        [
+            "Usage: heattheory COMMAND [ARGS]...",
+            "",
+            "The geometry of classifiers' decision boundaries, measured by Brownian motion.",
+            "",
+            "Commands:",
+            *lines,
+            "",
+            "Run 'heattheory COMMAND --help' for a command's options.",
+        ]
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the subcommand that ``arguments`` (by default, the command line) names."""
+    name, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("--help", "-h"):
+        print(_usage())
+    elif name == "--version":
+        print(f"heattheory {version('heattheory')}")
+    elif name in COMMANDS:
+        app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+        app.command()(import_module(COMMANDS[name][0]).command)
+        app(rest, prog_name=f"heattheory {name}")
+    else:
+        print(f"heattheory: there is no command {name!r}.\n\n{_usage()}", file=sys.stderr)
+        raise SystemExit(2)
