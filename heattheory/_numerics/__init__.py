@@ -1,0 +1,1 @@
+"""Numerical methods that keep their relative accuracy in high dimension."""

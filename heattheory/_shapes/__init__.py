@@ -1,0 +1,1 @@
+"""Error sets with exact answers."""
