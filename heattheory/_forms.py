@@ -45,7 +45,7 @@ def evaluate(
         check_digits(digits)
         if any(map(is_unknown, inputs)):
             raise ValueError("digits= needs numbers; substitute for the symbols, or leave it out")
-        return _to_digits(over, arguments, digits)
+        return _to_digits(over, arguments, digits, log)
     if any(map(is_symbolic, inputs)):
         return over(import_module("heattheory._symbolic"), *arguments)
 
@@ -63,9 +63,11 @@ def evaluate(
     return result[()]
 
 
-def _to_digits(over: Callable[..., Value], arguments: Sequence[Value], digits: int) -> Value:
+def _to_digits(
+    over: Callable[..., Value], arguments: Sequence[Value], digits: int, log: bool
+) -> Value:
     def one(*values: Value) -> Value:
-        return _precise.settle(lambda: over(_precise, *values), digits)
+        return _precise.settle(lambda: over(_precise, *values), digits, logarithm=log)
 
     return np.frompyfunc(one, len(arguments), 1)(*(np.asarray(a, dtype=object) for a in arguments))
 

@@ -13,30 +13,38 @@ from mpmath import mp
 
 from heattheory._arguments import Value, is_symbolic
 from heattheory._errors import AccuracyError
+from heattheory._numerics import precise_sphere
 
 asin, asinh, cos, cosh, sin, tan = mp.asin, mp.asinh, mp.cos, mp.cosh, mp.sin, mp.tan
 ceiling, floor, Abs, Max, Min = mp.ceil, mp.floor, abs, max, min
 erf, erfc, e1, gamma = mp.erf, mp.erfc, mp.e1, mp.gamma
 exp, expm1, log, log1p, sqrt = mp.exp, mp.expm1, mp.log, mp.log1p, mp.sqrt
 pi, oo = mp.pi, mp.inf
+bessel, hitting_law = precise_sphere.bessel, precise_sphere.hitting_law
 
 _GUARD_DIGITS = 6
 _MOST_LOST_DIGITS = 1500
 _SERIES_LIMITS = {"maxterms": 10**7, "maxprec": 10**5}
 
 
-def settle(compute: Callable[[], Value], digits: int) -> Value:
-    """Raise the working precision until two successive values agree to ``digits`` digits."""
+def settle(compute: Callable[[], Value], digits: int, *, logarithm: bool = False) -> Value:
+    """Raise the working precision until two successive values agree to ``digits`` digits.
+
+    The ``logarithm`` of a number within 1e-40 of 1 is settled only to ``digits + 40`` places.
+    """
     guard, previous = _GUARD_DIGITS, None
     while guard <= 2 * _MOST_LOST_DIGITS:
         with mp.workdps(digits + guard):
             value = mp.mpf(compute())
-            if value == 0 or not mp.isfinite(value):
+            vanishes = not mp.isfinite(value) or (value == 0 and not logarithm)
+            if vanishes:
                 # Total cancellation also gives 0 twice running, so believe it only at the end.
                 if value == previous and guard > _MOST_LOST_DIGITS:
                     return value
-            elif previous is not None and abs(value - previous) <= abs(value) / 10 ** (digits + 1):
-                return value
+            elif previous is not None:
+                size = max(abs(value), mp.mpf("1e-40")) if logarithm else abs(value)
+                if max(abs(value - previous), logarithm * mp.eps) <= size / 10 ** (digits + 1):
+                    return value
         guard, previous = 2 * guard, value
     raise AccuracyError(
         f"{digits} digits do not stand even with {_MOST_LOST_DIGITS} more to work with; "

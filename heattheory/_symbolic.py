@@ -107,3 +107,14 @@ def total(term: Callable[[Value], Value], count: Value) -> Value:
 def integral(integrand: Callable[[Value], Value], low: Value, high: Value) -> Value:
     s = sympy.Dummy("s", positive=True)
     return sympy.Integral(integrand(s), (s, low, high))
+
+
+def bessel(kind: int, order: Value, z: Value) -> Value:
+    return (sympy.besseli if kind > 0 else sympy.besselk)(order, z)
+
+
+def hitting_law(transform: Callable[[Value], Value], time: Value, reach: Value) -> Value:
+    """Bromwich's integral along the parabola λt = (1 + iy)², on which it decays like a Gaussian."""
+    y = sympy.Dummy("y", real=True)
+    z = 1 + sympy.I * y
+    return sympy.Integral(exp(z**2) * transform(z * sqrt(2 / time)) / (pi * z), (y, -oo, oo))

@@ -71,7 +71,7 @@ class HalfSpace(Facing):
 
     >>> flat = HalfSpace(dim=784, distance=0.08)
     >>> print(f"{flat.saturation(1.0):.6f}")
-    2.000249
+    2.003485
     >>> import sympy
     >>> d, t = sympy.symbols("d t", positive=True)
     >>> HalfSpace(dim=784, distance=d).hitting_probability(t)
@@ -140,7 +140,7 @@ class Slab(Layer):
     However thin, it is hit as often as a half-space, so its τ grows like 1/width.
 
     >>> print(f"{Slab(dim=784, distance=0.08, width=0.001).saturation(1.0):.3f}")
-    28.523
+    28.350
     """
 
     def _psi(self, m: Namespace, time: Value) -> Value:
