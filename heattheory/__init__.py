@@ -1,23 +1,79 @@
-"""Exact mathematics of Brownian hitting probabilities."""
+"""Exact mathematics of Brownian hitting probabilities.
 
+The motion starts at the origin and has variance t in each of n coordinates; r² = nt. A `Shape` is
+an error set that knows ψ, μ, γ and τ. The formulas and their conventions are in docs/formulas.md.
+"""
+
+from heattheory._capacity import (
+    ball_capacity,
+    capacity_hitting_bound,
+    cylinder_scaling,
+    isocapacity_constant,
+    least_capacity,
+    planar_hitting_bound,
+    spheroid_capacity,
+)
 from heattheory._caps import cap_height, cap_volume, flat_saturation
 from heattheory._curvature import equivalent_curvature
+from heattheory._curvature_bounds import curvature_bound, missing_volume_bound
 from heattheory._errors import AccuracyError
+from heattheory._generalisation import concentration_bound, generalisation_bound
+from heattheory._isoperimetry import isoperimetric_bound, isoperimetric_saturation
+from heattheory._motion import first_passage_density, heat_kernel, walk_hitting_probability
+from heattheory._perturbation import (
+    allowed_shift,
+    flat_allowed_shift,
+    flat_perturbation_bound,
+    perturbation_bound,
+)
 from heattheory._shapes.base import Shape
+from heattheory._shapes.box import BoxExterior, Cuboid
+from heattheory._shapes.cone import Cone
+from heattheory._shapes.cylinder import Cylinder, Spike
 from heattheory._shapes.flat import HalfSpace, Slab, SlabExterior
 from heattheory._shapes.sphere import Ball, BallExterior, Shell
+from heattheory._shapes.wedge import Wedge
+from heattheory._sparsify import allowed_alpha, sparsify
 
 __all__ = [
     "AccuracyError",
     "Ball",
     "BallExterior",
+    "BoxExterior",
+    "Cone",
+    "Cuboid",
+    "Cylinder",
     "HalfSpace",
     "Shape",
     "Shell",
     "Slab",
     "SlabExterior",
+    "Spike",
+    "Wedge",
+    "allowed_alpha",
+    "allowed_shift",
+    "ball_capacity",
     "cap_height",
     "cap_volume",
+    "capacity_hitting_bound",
+    "concentration_bound",
+    "curvature_bound",
+    "cylinder_scaling",
     "equivalent_curvature",
+    "first_passage_density",
+    "flat_allowed_shift",
+    "flat_perturbation_bound",
     "flat_saturation",
+    "generalisation_bound",
+    "heat_kernel",
+    "isocapacity_constant",
+    "isoperimetric_bound",
+    "isoperimetric_saturation",
+    "least_capacity",
+    "missing_volume_bound",
+    "perturbation_bound",
+    "planar_hitting_bound",
+    "sparsify",
+    "spheroid_capacity",
+    "walk_hitting_probability",
 ]

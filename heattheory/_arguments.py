@@ -95,3 +95,16 @@ COUNT = whole_from(1)
 def check_digits(digits: object) -> None:
     if isinstance(digits, bool) or not isinstance(digits, Integral) or int(digits) < 1:
         raise ValueError(f"digits must be {COUNT}, or None for float64; got {digits!r}")
+
+
+def check_below(name: str, value: Value, limit_name: str, limit: Value, *, ends: str) -> None:
+    """Raise unless ``value`` is below ``limit``, or equal to it if ``ends`` closes the range."""
+    if is_unknown(value) or is_unknown(limit):
+        return
+    values, limits = np.broadcast_arrays(np.asarray(value, float), np.asarray(limit, float))
+    beyond = values > limits if ends[1] == "]" else values >= limits
+    if beyond.any():
+        raise ValueError(
+            f"{name} must be in {ends[0]}0, {limit_name}{ends[1]}; "
+            f"got {values[beyond][0]:.16g} with {limit_name} {limits[beyond][0]:.16g}"
+        )

@@ -13,14 +13,15 @@ from mpmath import mp
 
 from heattheory._arguments import Value, is_symbolic
 from heattheory._errors import AccuracyError
-from heattheory._numerics import precise_sphere
+from heattheory._numerics import contours
 
 asin, asinh, cos, cosh, sin, tan = mp.asin, mp.asinh, mp.cos, mp.cosh, mp.sin, mp.tan
-ceiling, floor, Abs, Max, Min = mp.ceil, mp.floor, abs, max, min
+cot, ceiling, floor, Abs, Max, Min = mp.cot, mp.ceil, mp.floor, abs, max, min
 erf, erfc, e1, gamma = mp.erf, mp.erfc, mp.e1, mp.gamma
 exp, expm1, log, log1p, sqrt = mp.exp, mp.expm1, mp.log, mp.log1p, mp.sqrt
-pi, oo = mp.pi, mp.inf
-bessel, hitting_law = precise_sphere.bessel, precise_sphere.hitting_law
+acos, pi, oo = mp.acos, mp.pi, mp.inf
+bessel, hitting_law = contours.bessel, contours.hitting_law
+contour_integral = contours.contour_integral
 
 _GUARD_DIGITS = 6
 _MOST_LOST_DIGITS = 1500
@@ -70,8 +71,8 @@ def cases(*branches: tuple[Any, Callable[[], Value]]) -> Value:
     return number(next(value for condition, value in branches if condition)())
 
 
-def equal(left: Value, right: Value) -> bool:
-    return left == right
+def hyper(upper: list[Value], lower: list[Value], z: Value) -> Value:
+    return mp.hyper(upper, lower, z, **_SERIES_LIMITS)
 
 
 def normal_cdf(z: Value) -> Value:
@@ -170,3 +171,13 @@ def integral(integrand: Callable[[Value], Value], low: Value, high: Value) -> Va
         return mp.zero
     # mpmath's tolerance is absolute, and its nodes crowd at the ends of each piece.
     return top * mp.re(mp.quad(lambda x: integrand(x) / top, [low, grid[best], high]))
+
+
+def gaussian_reach(centre: Value) -> Value:
+    """Infinity, as far as a unit Gaussian factor about ``centre`` can tell at this precision."""
+    return centre + mp.sqrt(2 * mp.prec)
+
+
+def any_of(events: list[tuple[Value, Value]]) -> Value:
+    """The chance that one of several independent events happens, from (chance, repeats) pairs."""
+    return -mp.expm1(mp.fsum(count * mp.log1p(-min(chance, 1)) for chance, count in events))

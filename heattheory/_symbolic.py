@@ -14,9 +14,9 @@ from heattheory._arguments import Value
 
 asin, asinh, cos, cosh = sympy.asin, sympy.asinh, sympy.cos, sympy.cosh
 sin, tan, ceiling, floor = sympy.sin, sympy.tan, sympy.ceiling, sympy.floor
-Abs, Max, Min, equal = sympy.Abs, sympy.Max, sympy.Min, sympy.Eq
+Abs, Max, Min, cot, hyper = sympy.Abs, sympy.Max, sympy.Min, sympy.cot, sympy.hyper
 erf, erfc, e1, gamma = sympy.erf, sympy.erfc, sympy.E1, sympy.gamma
-exp, log, sqrt, pi, oo = sympy.exp, sympy.log, sympy.sqrt, sympy.pi, sympy.oo
+acos, exp, log, sqrt, pi, oo = sympy.acos, sympy.exp, sympy.log, sympy.sqrt, sympy.pi, sympy.oo
 
 
 def number(value: Value) -> Value:
@@ -118,3 +118,19 @@ def hitting_law(transform: Callable[[Value], Value], time: Value, reach: Value) 
     y = sympy.Dummy("y", real=True)
     z = 1 + sympy.I * y
     return sympy.Integral(exp(z**2) * transform(z * sqrt(2 / time)) / (pi * z), (y, -oo, oo))
+
+
+def contour_integral(
+    integrand: Callable[[Value], Value], crossing: Value, clearance: Value, bend: Value
+) -> Value:
+    y = sympy.Dummy("y", real=True)
+    path = crossing + sqrt(bend**2 + y**2) - bend + sympy.I * y
+    return sympy.Integral(integrand(path) * path.diff(y) / sympy.I, (y, -oo, oo))
+
+
+def gaussian_reach(centre: Value) -> Value:
+    return oo
+
+
+def any_of(events: list[tuple[Value, Value]]) -> Value:
+    return 1 - sympy.Mul(*((1 - chance) ** count for chance, count in events))

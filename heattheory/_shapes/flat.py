@@ -96,6 +96,11 @@ class HalfSpace(Facing):
     def _log_mu(self, radius: Floats) -> Floats:
         return log_plane_cap(self.dim, self.distance, radius)
 
+    def median_distance(self, time: Value) -> Value:
+        """The median distance to the set from the path's position at ``time``, in float64."""
+        POSITIVE.check(time=time)
+        return np.full(np.shape(time), self._floats().distance)[()]
+
     def _shortcut(self, exact: Callable[..., Value]) -> Callable[[Floats], Floats] | None:
         def psi(time: Floats) -> Floats:
             return erfc(float(self.distance) / np.sqrt(2) / np.sqrt(time))

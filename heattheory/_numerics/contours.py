@@ -1,4 +1,4 @@
-"""The hitting time of a sphere in mpmath: `bessel` and `laplace` again, at any precision."""
+"""Bessel functions and contour integrals in mpmath, at the current precision."""
 
 from collections.abc import Callable
 from functools import cache
@@ -8,6 +8,7 @@ from math import comb
 from mpmath import mp
 
 from heattheory._arguments import Value
+from heattheory._errors import AccuracyError
 from heattheory._numerics.bessel import debye_polynomial
 
 
@@ -45,30 +46,33 @@ def _series(order: Value, z: Value) -> Value:
     )
 
 
-def _saddle(transform: Callable[[Value], Value], time: Value, reach: Value) -> Value:
-    """The x = λt that minimises exp(x)L(x/t)/x, to within the width of the minimum."""
-
-    def height(log_x: Value) -> Value:
-        return mp.exp(log_x) + mp.log(transform(mp.sqrt(2 * mp.exp(log_x) / time))) - log_x
-
-    left, right = mp.zero, mp.log(reach)
-    while right - left > mp.exp(-right / 2):
-        third = (right - left) / 3
-        if height(left + third) < height(right - third):
-            right -= third
+def least(function: Callable[[Value], Value], low: Value, high: Value, within: Value) -> Value:
+    """Where a function with one minimum has it, by golden section. The ends are not evaluated."""
+    height = cache(function)
+    inner = high - (high - low) / mp.phi
+    while abs(high - low) > within:
+        probe = inner + (high - inner) / mp.phi**2
+        if height(probe) < height(inner):
+            low, inner = inner, probe
         else:
-            left += third
-    return mp.exp(right)
+            low, high = probe, low
+    return inner
 
 
 def hitting_law(transform: Callable[[Value], Value], time: Value, reach: Value) -> Value:
     """P(T ≤ time) from w ↦ E exp(-w²T/2), by Euler summation right of the saddle point."""
+
+    def chernoff(log_x: Value) -> Value:
+        x = mp.exp(log_x)
+        return mp.exp(x) * transform(mp.sqrt(2 * x / time)) / x
+
     digits = mp.dps
     tolerance, averaged = mp.mpf(10) ** -digits, 2 * digits
     weights = list(accumulate(comb(averaged, j) for j in range(averaged)))[::-1]
     # The alias falls like exp(-2·shift), and cancellation costs exp(shift).
     with mp.extradps(digits // 2 + 6 + int(mp.log10(reach))):
-        abscissa = _saddle(transform, time, reach) + 1.16 * digits + 3
+        saddle = mp.exp(least(chernoff, 0, mp.log(reach), 1 / mp.sqrt(reach)))
+        abscissa = saddle + 1.16 * digits + 3
         terms: list[Value] = []
         previous = mp.inf
         while True:
@@ -80,3 +84,36 @@ def hitting_law(transform: Callable[[Value], Value], time: Value, reach: Value) 
             if abs(limit - previous) <= tolerance * abs(limit):
                 return min(mp.exp(abscissa) * limit, mp.one)
             previous = limit
+
+
+def contour_integral(
+    integrand: Callable[[Value], Value], crossing: Value, clearance: Value, bend: Value
+) -> Value:
+    """∫ integrand(z) dz/i up a hyperbola that opens to the right, with ``bend`` its vertex radius.
+
+    The integrand is real on the real axis, and its nearest pole is ``clearance`` from the
+    ``crossing``. Halving the step of the trapezoid rule squares its error, so agreement to two
+    thirds of the digits leaves all of them right.
+    """
+    scale = 2 * min(clearance, 4)
+
+    @cache
+    def node(s: Value) -> Value:
+        y = scale * mp.sinh(s)
+        arm = mp.hypot(bend, y)
+        value = integrand(mp.mpc(crossing + y * y / (arm + bend), y)) * mp.mpc(1, -y / arm)
+        return scale * mp.cosh(s) * value.real
+
+    step, previous = mp.one / 4, mp.inf
+    for _ in range(12):
+        total, largest, small = node(mp.zero), mp.zero, 0
+        for k in count(1):
+            term = node(k * step)
+            total, largest = total + 2 * term, max(largest, abs(term))
+            small = small + 1 if abs(term) < 10 * mp.eps * largest else 0
+            if small * step >= 1 / 16 and small >= 2:
+                break
+        if abs(total * step - previous) <= mp.eps ** (2 / 3) * abs(total * step):
+            return total * step
+        step, previous = step / 2, total * step
+    raise AccuracyError("the contour integral does not converge; ask for more digits=")

@@ -1,0 +1,77 @@
+"""Concentration, and the generalisation bound for a compressed classifier."""
+
+import numpy as np
+
+from heattheory._arguments import COUNT, NON_NEGATIVE, OPEN_PROBABILITY, PROBABILITY, Floats, Value
+from heattheory._forms import Namespace, evaluate
+
+
+def concentration_bound(
+    *,
+    samples: Value,
+    deviation: Value,
+    two_sided: bool = False,
+    log: bool = False,
+    digits: int | None = None,
+) -> Value:
+    """Hoeffding's bound, exp(-2mu²), on the chance that a mean exceeds its expectation by u.
+
+    The m ``samples`` lie in [0, 1] and must be independent: paths that share a noise vector count
+    as one. ``two_sided`` doubles the bound, up to 1.
+
+    >>> print(f"{concentration_bound(samples=1000, deviation=0.05):.6f}")
+    0.006738
+    """
+    COUNT.check(samples=samples)
+    NON_NEGATIVE.check(deviation=deviation)
+    sides = 2 if two_sided else 1
+    return evaluate(
+        lambda m, count, u: m.Min(sides * m.exp(-2 * count * u**2), 1),
+        (samples, deviation),
+        fast_log=lambda count, u: np.minimum(np.log(sides) - 2 * count * u**2, 0),
+        log=log,
+        digits=digits,
+    )
+
+
+def generalisation_bound(
+    *,
+    mean_hitting_probability: Value,
+    eta: Value,
+    parameters: Value,
+    levels: Value,
+    samples: Value,
+    failure_probability: Value = None,
+    log: bool = False,
+    digits: int | None = None,
+) -> Value:
+    """An upper bound on the error rate of a compressed classifier: H + η + √((q ln v + ln(1/δ))/(2m)).
+
+    H is the original classifier's mean ψ over m ``samples``, at a time fixed beforehand. The
+    compressed one is within ``eta`` of that ψ at each sample, and comes from a family, also fixed
+    beforehand, with q ``parameters`` of v ``levels`` each. The bound fails with probability at
+    most δ, by default v^(-q). A result of 1 or more is returned as it is, and says nothing.
+
+    >>> bound = generalisation_bound(
+    ...     mean_hitting_probability=0.02, eta=0.01, parameters=100, levels=16, samples=50000
+    ... )
+    >>> print(f"{bound:.4f}")
+    0.1045
+    """
+    PROBABILITY.check(mean_hitting_probability=mean_hitting_probability, eta=eta)
+    COUNT.check(parameters=parameters, levels=levels, samples=samples)
+    arguments = [mean_hitting_probability, eta, parameters, levels, samples]
+    if failure_probability is not None:
+        OPEN_PROBABILITY.check(failure_probability=failure_probability)
+        arguments.append(failure_probability)
+
+    def bound(
+        m: Namespace, mean: Value, slack: Value, q: Value, v: Value, count: Value, *delta: Value
+    ) -> Value:
+        confidence = -m.log(delta[0]) if delta else q * m.log(v)
+        return mean + slack + m.sqrt((q * m.log(v) + confidence) / (2 * count))
+
+    def fast(*values: Floats) -> Floats:
+        return bound(np, *values)
+
+    return evaluate(bound, arguments, fast=fast, log=log, digits=digits)
