@@ -9,8 +9,9 @@ import typer
 
 # name: (module whose `command` function runs it, one line of help)
 COMMANDS = {
-    "demo": ("empirical.commands.demo", "Run the main job on embedded data."),
-    "measure": ("empirical.commands.measure", "Measure ψ, μ and τ of a model at data points."),
+    "demo": ("empirical._commands.demo", "Run the main job on embedded data."),
+    "measure": ("empirical._commands.measure", "Measure ψ, μ and τ of a model at data points."),
+    "export": ("empirical._commands.export", "Write the rows of a run to a CSV file."),
     "figures": ("heattheory.figures.command", "Draw the figures of the exact theory."),
     "verify": ("verification.command", "Check the papers' statements."),
 }

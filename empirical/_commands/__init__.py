@@ -1,0 +1,1 @@
+"""Subcommands of ``heattheory``. Each module has one function, `command`."""

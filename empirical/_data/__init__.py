@@ -1,0 +1,1 @@
+"""Read users' data. Nothing here knows of models or estimators."""

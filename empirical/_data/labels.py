@@ -1,0 +1,101 @@
+"""Turn labels in any usual form into the numbers of the model's outputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from empirical._errors import InputError
+
+
+def encode_labels(
+    raw: np.ndarray, indices: np.ndarray, classes: Sequence[Any] | None, count: int | None
+) -> tuple[np.ndarray, Sequence[Any] | None]:
+    """The class numbers, and the classes' names if they have any.
+
+    ``classes`` names the model's outputs in order, and ``count`` is how many it has.
+    """
+    values = _one_a_point(raw, indices)
+    if raw.ndim == 2 and raw.shape[1] > 1:
+        return _in_range(values, indices, count), classes
+    if (blank := pd.isna(values) | (values.astype(str) == "")).any():
+        raise InputError(f"Point {indices[blank.argmax()]} has no label. Fill it in or drop it.")
+    numbers = _as_numbers(values)
+    if classes is not None:
+        codes = _look_up(values, numbers, classes)
+        if (codes >= 0).all():
+            return codes, classes
+        if numbers is None or _as_numbers(np.array(classes)) is not None:
+            wrong = int((codes < 0).argmax())
+            raise InputError(
+                f"The label {str(values[wrong])!r} of point {indices[wrong]} is not among the "
+                f"classes ({_listed(classes)}). Rename it, or measure against the model's own "
+                "predictions (labels=None, --predicted)."
+            )
+    if numbers is None:
+        names = sorted(set(values.astype(str)))
+        if count is not None and len(names) != count:
+            raise InputError(
+                f"The labels have {len(names)} names ({_listed(names)}) and the model {count} "
+                "outputs. List the classes in the model's order with classes= (--classes)."
+            )
+        return np.searchsorted(names, values.astype(str)), names
+    if count in (2, None) and set(numbers) <= {-1, 1}:
+        numbers = np.maximum(numbers, 0)
+    return _in_range(numbers, indices, count), classes
+
+
+def _one_a_point(raw: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    if raw.size == len(raw):
+        return raw.reshape(-1)
+    if raw.ndim == 2 and raw.dtype.kind in "biuf":
+        one_hot = ((raw == 1).sum(axis=1) == 1) & ((raw == 0).sum(axis=1) == raw.shape[1] - 1)
+        if one_hot.all():
+            return raw.argmax(axis=1)
+        raise InputError(
+            f"The label of point {indices[one_hot.argmin()]} is not one-hot. Give one class a point."
+        )
+    raise InputError(f"The labels have shape {raw.shape}. Give one label a point, or one-hot rows.")
+
+
+def _as_numbers(values: np.ndarray) -> np.ndarray | None:
+    try:
+        return values.astype(np.float64)
+    except (ValueError, TypeError):
+        return None
+
+
+def _look_up(values: np.ndarray, numbers: np.ndarray | None, classes: Sequence[Any]) -> np.ndarray:
+    class_numbers = _as_numbers(np.array(classes))
+    if numbers is not None and class_numbers is not None:
+        by_number = {number: code for code, number in enumerate(class_numbers)}
+        return np.array([by_number.get(number, -1) for number in numbers])
+    # ImageNet's names are lists of synonyms, and any one of them will do.
+    loose = {
+        _plain(synonym): code
+        for code, name in reversed(list(enumerate(classes)))
+        for synonym in str(name).split(",")
+    }
+    exact = {str(name): code for code, name in enumerate(classes)}
+    return np.array([exact.get(str(value), loose.get(_plain(str(value)), -1)) for value in values])
+
+
+def _plain(name: str) -> str:
+    return name.replace("_", " ").strip().lower()
+
+
+def _in_range(numbers: np.ndarray, indices: np.ndarray, count: int | None) -> np.ndarray:
+    wrong = (numbers != np.round(numbers)) | (numbers < 0) | (numbers >= (count or 2**31))
+    if wrong.any():
+        allowed = f"0 to {count - 1}" if count else "0 up"
+        raise InputError(
+            f"The label of point {indices[wrong.argmax()]} is {numbers[wrong.argmax()]:g}; the "
+            f"model's classes are the whole numbers from {allowed}. Renumber the labels, or list "
+            "the classes in the model's order with classes= (--classes)."
+        )
+    return numbers.astype(np.int64)
+
+
+def _listed(names: Sequence[Any]) -> str:
+    return ", ".join(repr(str(name)) for name in names[:6]) + (", …" if len(names) > 6 else "")

@@ -1,0 +1,51 @@
+"""Compare a measured τ with flat and spherical boundaries."""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy import special
+
+import heattheory as ht
+from empirical._estimate.tally import saturation_exponent
+
+# Solving for a sphere takes about 30 ms, so answers are interpolated between cached nodes, this
+# far apart in log μ and in log(τ/flat).
+_VOLUME_SPACING, _SATURATION_SPACING = 0.4, 0.05
+_BARRIER_SHIFT = 0.5826  # −ζ(½)/√(2π), from Broadie, Glasserman and Kou (1997)
+
+
+def step_factor(dim: int, volume: float, steps: float) -> float:
+    """How much of its τ a flat boundary keeps on a grid of steps; 1 for NaN (continuous time)."""
+    if np.isnan(steps) or not 0 < volume < 0.5:
+        return 1.0
+    level = ht.cap_height(dim=dim, volume=volume) * np.sqrt(dim)
+    shifted = level + _BARRIER_SHIFT / np.sqrt(steps)
+    kept = np.exp(special.log_ndtr(-shifted) - special.log_ndtr(-level))
+    return float(max(kept, 0.5) ** saturation_exponent(dim))  # The endpoint alone sees half.
+
+
+def sphere_curvature(dim: int, volume: float, over_flat: float) -> float:
+    """r/R of the sphere whose τ is ``over_flat`` times the flat value; NaN if there is none."""
+    if dim < 2 or not 0 < volume < 0.5 or not over_flat > 0:
+        return float("nan")
+    row, down = divmod(np.log(volume) / _VOLUME_SPACING, 1)
+    column, across = divmod(np.log(over_flat) / _SATURATION_SPACING, 1)
+    corners = np.array([[_node(dim, row + i, column + j) for j in (0, 1)] for i in (0, 1)])
+    value = np.array([1 - down, down]) @ corners @ np.array([1 - across, across])
+    if np.isnan(corners).all():
+        return float("nan")
+    # Near the least τ of all spheres the curvature turns too sharply to interpolate.
+    smooth = np.ptp(corners) < 0.6 / np.sqrt(dim) and corners.min() * corners.max() >= 0
+    return float(value) if smooth else _solve(dim, volume, over_flat)
+
+
+@lru_cache(maxsize=2**14)
+def _node(dim: int, row: float, column: float) -> float:
+    return _solve(dim, np.exp(row * _VOLUME_SPACING), np.exp(column * _SATURATION_SPACING))
+
+
+def _solve(dim: int, volume: float, over_flat: float) -> float:
+    if volume >= 0.5:
+        return float("nan")
+    saturation = over_flat * ht.flat_saturation(dim=dim, volume=volume)
+    return float(ht.equivalent_curvature(dim=dim, saturation=saturation, volume=volume))

@@ -1,0 +1,100 @@
+"""One data point under measurement, and how its estimator asks for model evaluations.
+
+An estimator is a generator: it yields a query and is resumed with the answer. That lets the
+scheduler fill each batch with the queries of many points.
+"""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from empirical._estimate.streams import Stream
+
+Floats: TypeAlias = NDArray[np.float64]
+Integers: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
+
+# Coordinates in one array of samples. This, not the budget, bounds the memory in use.
+BLOCK_ELEMENTS = 2**21
+
+
+class Query(NamedTuple):
+    inputs: torch.Tensor
+    label: int
+    gradient: bool
+
+
+class Answer(NamedTuple):
+    margin: Floats
+    rival: Integers
+    gradient: torch.Tensor | None
+
+
+T = TypeVar("T")
+Task: TypeAlias = Generator[Query, Answer, T]
+
+
+class BudgetSpentError(Exception):
+    """The next query would pass the point's ``max_evaluations``."""
+
+
+class NonFiniteScoreError(Exception):
+    """The model gave NaN or an infinite score."""
+
+
+@dataclass
+class Site:
+    origin: torch.Tensor
+    label: int
+    stream: Stream
+    budget: int
+    has_gradients: bool
+    evaluations: int = 0
+    margin: float = float("nan")
+    """The margin at the origin, once `start` has run."""
+
+    @property
+    def dim(self) -> int:
+        return len(self.origin)
+
+    @property
+    def block_rows(self) -> int:
+        return min(max(BLOCK_ELEMENTS // self.dim, 64), 2**14)
+
+    def start(self) -> Task[Answer]:
+        answer = yield from self.ask(self.origin[None])
+        self.margin = float(answer.margin[0])
+        return answer
+
+    def ask(self, inputs: torch.Tensor, *, gradient: bool = False) -> Task[Answer]:
+        if len(inputs) == 0:
+            return Answer(np.empty(0), np.empty(0, np.int64), inputs if gradient else None)
+        cost = len(inputs) * (2 if gradient else 1)
+        if self.evaluations + cost > self.budget:
+            raise BudgetSpentError
+        self.evaluations += cost
+        answer = yield Query(inputs, self.label, gradient)
+        if not np.isfinite(answer.margin).all():
+            raise NonFiniteScoreError
+        return answer
+
+    def displaced(self, offsets: torch.Tensor, scale: float | Floats) -> torch.Tensor:
+        """The origin plus each row of ``offsets`` times its scale."""
+        if isinstance(scale, np.ndarray):
+            return torch.addcmul(self.origin, offsets, self.column(scale))
+        return torch.add(self.origin, offsets, alpha=scale)
+
+    def column(self, values: Floats) -> torch.Tensor:
+        return torch.from_numpy(values).to(self.origin)[:, None]
+
+
+def take(rows: torch.Tensor, which: Integers) -> torch.Tensor:
+    return rows.index_select(0, torch.from_numpy(which).to(rows.device))
+
+
+def to_host(values: torch.Tensor) -> Floats:
+    return values.cpu().numpy().astype(np.float64)

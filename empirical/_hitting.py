@@ -1,0 +1,82 @@
+"""`hitting_probability`: ψ alone, at given times."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import torch
+
+from empirical._estimate.heat import Goal
+from empirical._estimate.point import HittingJob
+from empirical._measure import DEFAULT_BUDGET
+from empirical._model.outputs import Output
+from empirical._runs.schema import HITTING_COLUMNS, as_table
+from empirical._work import options as check
+from empirical._work.problem import prepare
+from empirical._work.run import finished_rows, item_at
+from empirical._work.worker import Worker, own_torch_state
+
+
+@dataclass(frozen=True)
+class HittingProbabilities:
+    table: pd.DataFrame
+    """One row for each point and time. Where no path hit, ``psi_upper`` bounds ψ."""
+
+
+def hitting_probability(
+    model: Any,
+    inputs: Any,
+    labels: Any = None,
+    *,
+    time: Any,
+    rtol: float = 0.05,
+    atol: float = 1e-5,
+    seed: int = 0,
+    steps: int | None = None,
+    bounds: tuple[float, float] | None = None,
+    target: Any = None,
+    indices: Any = None,
+    classes: Sequence[Any] | None = None,
+    output: Output | None = None,
+    mean: Any = None,
+    std: Any = None,
+    max_evaluations: int = DEFAULT_BUDGET,
+    device: str | torch.device | None = None,
+    batch_size: int | None = None,
+    executor: Any = None,
+    progress: bool = False,
+) -> HittingProbabilities:
+    """The chance ψ that a Brownian path from each point is wrong by each time.
+
+    Several times give the point's heat signature; their errors are independent. Sampling stops
+    when the standard error is at most ``rtol``·ψ or ``atol``. If no path hits, it stops when the
+    95% bound ``psi_upper`` is below ``atol``, which takes 6/atol paths. ``max_evaluations`` is for
+    one point at one time. The other arguments are those of `measure`.
+
+    >>> import numpy as np, heattheory as ht, empirical
+    >>> flat = ht.HalfSpace(dim=8, distance=1.0)
+    >>> model = empirical.as_classifier(flat)
+    >>> table = hitting_probability(model, np.zeros((1, 8)), [0], time=[0.1, 1.0]).table
+    >>> bool((abs(table.psi - flat.hitting_probability(table.time.values)) < 4 * table.psi_se).all())
+    True
+    """
+    times = check.numbers("time", time, positive=True).tolist()
+    steps = None if steps is None else check.whole("steps", steps, 1, check.MOST_STEPS)
+    goal = Goal(check.real("rtol", rtol, 1e-4, 1), check.real("atol", atol, 0, 1), False, steps)
+    seed = check.whole("seed", seed, 0, 2**64 - 1)
+    budget = check.whole("max_evaluations", max_evaluations, 2, check.LARGEST_BUDGET)
+    options = check.model_options(device, output, bounds, mean, std, batch_size)
+    with own_torch_state():
+        problem = prepare(
+            model, inputs, labels, options, indices=indices, classes=classes, target=target
+        )
+        worker = Worker(problem.classifier, HittingJob(goal), seed, budget)
+        items = (
+            item_at(problem, position, moment, {"time": moment, "order": (position, number)})
+            for position in range(problem.source.count)
+            for number, moment in enumerate(times)
+        )
+        groups = finished_rows(worker, items, problem.source.count * len(times), executor, progress)
+        rows = sorted((row for group in groups for row in group), key=lambda row: row["order"])
+    return HittingProbabilities(as_table(rows, HITTING_COLUMNS))

@@ -1,0 +1,168 @@
+"""`measure`: the radius, ψ, μ, γ and τ at each point."""
+
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, get_args
+
+import torch
+
+from empirical._errors import InputError
+from empirical._estimate.plain import PUBLISHED_STEPS, PUBLISHED_WALKS
+from empirical._estimate.point import Method, SaturationJob
+from empirical._model.outputs import Output
+from empirical._runs.result import Measurement
+from empirical._runs.store import RunFolder
+from empirical._work import options as check
+from empirical._work.manifest import Provenance, describe_run
+from empirical._work.problem import prepare
+from empirical._work.run import SaturationRun
+from empirical._work.worker import Worker, own_torch_state
+
+DEFAULT_BUDGET = 2_000_000
+
+
+def measure(
+    model: Any,
+    inputs: Any,
+    labels: Any = None,
+    *,
+    volume: float | None = None,
+    radius: Any = None,
+    rtol: float = 0.05,
+    seed: int = 0,
+    steps: int | None = None,
+    method: Method = "adaptive",
+    distances: bool = False,
+    bounds: tuple[float, float] | None = None,
+    target: Any = None,
+    indices: Any = None,
+    classes: Sequence[Any] | None = None,
+    output: Output | None = None,
+    mean: Any = None,
+    std: Any = None,
+    max_evaluations: int | None = None,
+    device: str | torch.device | None = None,
+    batch_size: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    executor: Any = None,
+    progress: bool = False,
+) -> Measurement:
+    """Measure ψ, μ, γ and the saturation τ at each point, with standard errors.
+
+    Args:
+        model: A torch module, a fitted scikit-learn classifier, or a function from a batch of
+            inputs to scores or labels. It is left as it was.
+        inputs: An array, tensor, DataFrame, Dataset or DataLoader. Lengths are in its units.
+        labels: One class a point. By default the data set's own, else the model's predictions.
+        volume: Find, for each point, the radius at which about this share of the ball is wrong.
+            The default is 0.01, the paper's.
+        radius: In place of ``volume``: a number, or one for each point.
+        rtol: The wanted relative standard error of τ. Halving it takes four times as long.
+        seed: With the point's index, it fixes every random number used for that point.
+        steps: Measure a walk of this many steps in place of continuous time. It reads lower.
+        method: ``"plain"`` is the published protocol: 10,000 walks of 400 steps, whatever rtol.
+        distances: Add the distance to the boundary and the isoperimetric saturation.
+        bounds: Measure the model composed with clipping to this range.
+        target: Count only a prediction among these classes as wrong.
+        indices: The ``index`` column, for inputs that are part of a larger set.
+        classes: The names of the model's outputs in order, for labels that are names.
+        output: What the model returns, if that cannot be inferred.
+        mean, std: Normalise inside the model, so that lengths stay in the units of the inputs.
+        max_evaluations: The most for one point; by default 2 million, or what ``"plain"`` needs.
+        device: By default a module runs on CUDA if there is one, anything else on the CPU.
+        batch_size: By default chosen for the model.
+        out: A run folder. Rows are saved as they finish, and the same call resumes.
+        executor: A Dask client or a `concurrent.futures.Executor` to spread the points over.
+        progress: Print what the check of model and data found, and the time left.
+
+    >>> import numpy as np, heattheory as ht, empirical
+    >>> flat = ht.HalfSpace(dim=64, distance=1.0)
+    >>> row = measure(empirical.as_classifier(flat), np.zeros((1, 64)), [0]).table.iloc[0]
+    >>> bool(abs(row.tau - flat.saturation(row.radius)) < 4 * row.tau_se)
+    True
+    """
+    return measure_from(Provenance(), **locals())
+
+
+def measure_from(
+    provenance: Provenance, /, model: Any, inputs: Any, labels: Any, **given: Any
+) -> Measurement:
+    """`measure`, for a caller that knows which files the model and the data came from."""
+    job, budget = _job(given)
+    seed = check.whole("seed", given["seed"], 0, 2**64 - 1)
+    options = check.model_options(
+        *(given[name] for name in ("device", "output", "bounds", "mean", "std", "batch_size"))
+    )
+    radius = (
+        None if given["radius"] is None else check.numbers("radius", given["radius"], positive=True)
+    )
+    folder = None if given["out"] is None else RunFolder(Path(given["out"]))
+    with folder.locked() if folder else nullcontext(), own_torch_state():
+        stored = folder.read_manifest() if folder else None
+        chosen = {name: given[name] for name in ("indices", "classes", "target")}
+        problem = prepare(model, inputs, labels, options, **chosen)
+        classifier, count = problem.classifier, problem.source.count
+        if stored and stored["device"] == classifier.device.type and not options.batch_size:
+            classifier.batch_size = stored["batch_size"]
+        if radius is not None and len(radius) not in (1, count):
+            raise InputError(
+                f"There are {len(radius)} radii for {count} points. Give 1 or {count}."
+            )
+        radii = (
+            [None] * count
+            if radius is None
+            else (radius.tolist() * count)[:count]
+            if len(radius) == 1
+            else radius.tolist()
+        )
+        settings = {
+            "volume": job.volume,
+            "radius": None if radius is None else "given",
+            "rtol": job.rtol,
+            "seed": seed,
+            "steps": job.steps,
+            "method": job.method,
+            "distances": job.distances,
+            "bounds": options.bounds and list(options.bounds),
+            "target": classifier.target and list(classifier.target),
+            "output": options.output,
+            "mean": options.mean,
+            "std": options.std,
+            "max_evaluations": budget,
+        }
+        manifest = describe_run(model, problem, settings, provenance, stored)
+        worker = Worker(classifier, job, seed, budget)
+        forecast = min(_forecast(job), budget)
+        run = SaturationRun(problem, worker, radii, given["executor"], given["progress"], forecast)
+        table = run.in_folder(folder, manifest, stored) if folder else run.in_memory(manifest)
+    # The caller's points in the caller's order; a folder may hold others too.
+    place = {index: position for position, index in enumerate(problem.indices.tolist())}
+    table = table[table["index"].isin(place)].sort_values("index", key=lambda c: c.map(place))
+    return Measurement(table.reset_index(drop=True), manifest | {"point_count": count})
+
+
+def _job(given: dict[str, Any]) -> tuple[SaturationJob, int]:
+    volume, steps, budget = given["volume"], given["steps"], given["max_evaluations"]
+    if volume is not None and given["radius"] is not None:
+        raise InputError("Both volume and radius are given, and each sets the radius. Pass one.")
+    if given["radius"] is None:
+        volume = check.real("volume", 0.01 if volume is None else volume, 1e-6, 0.49)
+    job = SaturationJob(
+        volume,
+        check.real("rtol", given["rtol"], 1e-4, 1),
+        None if steps is None else check.whole("steps", steps, 1, check.MOST_STEPS),
+        check.one_of("method", given["method"], get_args(Method)),
+        bool(given["distances"]),
+    )
+    if budget is None:
+        return job, DEFAULT_BUDGET + (round(_forecast(job)) if job.method == "plain" else 0)
+    return job, check.whole("max_evaluations", budget, 2, check.LARGEST_BUDGET)
+
+
+def _forecast(job: SaturationJob) -> float:
+    """Evaluations a point, as typical networks need them."""
+    if job.method == "plain":
+        return PUBLISHED_WALKS * ((job.steps or PUBLISHED_STEPS) + 1)
+    return 2500 + 45 / job.rtol**2 + 6000 * job.distances

@@ -1,0 +1,1 @@
+"""Turn whatever model a user brings into a batched function from inputs to margins."""

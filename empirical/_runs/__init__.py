@@ -1,0 +1,1 @@
+"""Results and run folders. Nothing here knows of torch."""

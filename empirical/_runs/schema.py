@@ -1,0 +1,34 @@
+"""The columns of result tables."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pandas as pd
+
+_HEAD = ["index", "label", "rival", "status", "reason"]
+SATURATION_COLUMNS = [
+    *_HEAD,
+    *["radius", "time", "steps", "psi", "psi_se", "mu", "mu_se", "gamma", "gamma_se"],
+    *["ratio", "ratio_se", "tau", "tau_se", "tau_flat", "evaluations"],
+    *["curvature", "curvature_low", "curvature_high"],
+]
+DISTANCE_COLUMNS = [
+    *["distance", "median_distance", "median_distance_se"],
+    *["isoperimetric_saturation", "isoperimetric_saturation_se", "distance_evaluations"],
+]
+HITTING_COLUMNS = [
+    *_HEAD,
+    *["time", "steps", "psi", "psi_se", "psi_upper", "gamma", "gamma_se", "evaluations"],
+]
+_TYPES = {"index": "int64", "label": "int64", "evaluations": "int64"}
+_TYPES |= {"status": "str", "reason": "str", "digest": "str"}
+
+
+def as_table(rows: Iterable[dict[str, Any]], columns: Sequence[str]) -> pd.DataFrame:
+    """A value that a row lacks is NaN."""
+    table = pd.DataFrame(list(rows), columns=list(columns))
+    return table.astype({name: _TYPES.get(name, "float64") for name in columns})
+
+
+def saturation_columns(distances: bool) -> list[str]:
+    return SATURATION_COLUMNS + (DISTANCE_COLUMNS if distances else [])

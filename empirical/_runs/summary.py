@@ -1,0 +1,103 @@
+"""Say in words how τ stands against the flat value."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from empirical._estimate.curvature import step_factor
+
+# Below this dimension a sphere that bends round the point can raise τ.
+_HIGH_DIMENSION = 50
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def __format__(self, style: str) -> str:
+        return f"{self.value:{style}} (95% interval {self.low:{style}} to {self.high:{style}})"
+
+
+def measured(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows that have a τ."""
+    return table[table["status"].isin(["ok", "budget_spent"]) & (table["tau"] > 0)]
+
+
+def log_over_flat(rows: pd.DataFrame, dim: int) -> pd.Series:
+    """log(τ/flat), against a flat boundary seen on the same grid of steps, if there is one."""
+    kept = [
+        step_factor(dim, mu, steps) for mu, steps in zip(rows["mu"], rows["steps"], strict=True)
+    ]
+    return pd.Series(np.log(rows["tau"] / rows["tau_flat"] / np.array(kept)))
+
+
+def mean_of(values: pd.Series, errors: pd.Series | None = None) -> Estimate:
+    """The mean over points. Its interval is never narrower than their own errors allow."""
+    count = len(values)
+    half = stats.t.ppf(0.975, count - 1) * values.sem() if count > 1 else np.nan
+    if errors is not None:
+        half = np.fmax(half, 1.96 * np.sqrt((errors**2).sum()) / count)
+    return Estimate(values.mean(), values.mean() - half, values.mean() + half)
+
+
+def typical_ratio(logs: pd.Series, errors: pd.Series | None = None) -> Estimate:
+    return Estimate(*np.exp(mean_of(logs, errors)))
+
+
+def summarise(table: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
+    counts = ", ".join(f"{n:,} {status}" for status, n in table["status"].value_counts().items())
+    total = manifest["point_count"]
+    head = f"{len(table):,}" + (f" of {total:,}" if len(table) < total else "")
+    lines = [f"{head} point{'s' * (total != 1)}" + (f": {counts}." if counts else ".")]
+    if "tau" not in table:
+        return lines
+    rows = measured(table)
+    if rows.empty:
+        return [
+            *lines,
+            "No point has a τ.",
+            *(f"Reason: {r}." for r in table["reason"].unique()[:3]),
+        ]
+    medians = rows[["radius", "psi", "mu", "tau", "tau_flat", "evaluations"]].median()
+    lines.append(
+        f"Medians: radius {medians['radius']:.3g}, ψ {medians['psi']:.3g}, μ {medians['mu']:.3g}, "
+        f"τ {medians['tau']:.3g} (flat: {medians['tau_flat']:.3g}), "
+        f"{medians['evaluations']:,.0f} evaluations a point."
+    )
+    lines += _against_flat(rows, manifest["dim"])
+    if (grids := rows["steps"].dropna()).size:
+        lines.append(
+            f"At {len(grids):,} of these points ψ is for a walk of {grids.iloc[0]:.0f} steps, which "
+            "reads low; they are compared with a flat boundary seen at the same steps."
+        )
+    if "isoperimetric_saturation" in rows and rows["isoperimetric_saturation"].notna().any():
+        lines.append(
+            f"The median distance to the boundary is {rows['distance'].median():.3g}, and the "
+            f"median isoperimetric saturation {rows['isoperimetric_saturation'].median():.2f} "
+            "(flat: 1)."
+        )
+    return [*lines, f"Lengths are in {manifest['units']}."]
+
+
+def _against_flat(rows: pd.DataFrame, dim: int) -> list[str]:
+    logs, errors = log_over_flat(rows, dim), rows["tau_se"] / rows["tau"]
+    ratio = typical_ratio(logs, errors)
+    if ratio.low > 1:
+        verdict, meaning = (
+            "above flat",
+            ", as when the boundary bends away from the data or has spikes",
+        )
+    elif ratio.high < 1:
+        verdict, meaning = "below flat", ", as when the boundary bends round the data"
+    else:
+        verdict, meaning = "consistent with flat", ""
+    above, below = (logs > 1.96 * errors).sum(), (logs < -1.96 * errors).sum()
+    return [
+        f"τ is {verdict}{meaning if dim >= _HIGH_DIMENSION else ''}: typically {ratio:.3f} times "
+        "the flat value.",
+        f"Point by point, {above:,} are clearly above flat and {below:,} clearly below; chance "
+        f"alone would give about {0.025 * len(rows):.2g} of each.",
+    ]

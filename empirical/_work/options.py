@@ -1,0 +1,79 @@
+"""Check the options of the public functions."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from empirical._data.source import as_array
+from empirical._errors import InputError
+from empirical._model.adapter import ModelOptions
+from empirical._model.outputs import OUTPUTS
+
+LARGEST_BUDGET = 10**10
+MOST_STEPS = 2**20
+
+
+def real(name: str, value: Any, low: float, high: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
+        raise InputError(f"{name} is {value!r}; it must be a number from {low:g} to {high:g}.")
+    return float(value)
+
+
+def whole(name: str, value: Any, low: int, high: int) -> int:
+    is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if isinstance(value, bool) or not is_whole or not low <= int(value) <= high:
+        raise InputError(f"{name} is {value!r}; it must be a whole number from {low} to {high:,}.")
+    return int(value)
+
+
+def one_of(name: str, value: Any, allowed: Sequence[str]) -> Any:
+    if value not in allowed:
+        raise InputError(f"{name} is {value!r}; it must be one of {', '.join(map(repr, allowed))}.")
+    return value
+
+
+def numbers(name: str, values: Any, *, positive: bool = False) -> np.ndarray:
+    """One finite number or several, as a vector."""
+    array = as_array(values, name).ravel()
+    usable = array.size > 0 and array.dtype.kind in "iuf" and np.isfinite(array).all()
+    if not usable or (positive and (array <= 0).any()):
+        kind = "positive, finite" if positive else "finite"
+        raise InputError(f"{name} is {np.array2string(array, threshold=8)}; give {kind} numbers.")
+    return array.astype(np.float64)
+
+
+def point_indices(indices: Any, count: int) -> np.ndarray:
+    if indices is None:
+        return np.arange(count)
+    values = numbers("indices", indices)
+    if (
+        len(values) != count
+        or len(set(values)) != count
+        or (values % 1 != 0).any()
+        or values.min() < 0
+    ):
+        raise InputError(
+            f"indices must hold {count} different whole numbers from 0 up, one for each input. "
+            "They name the points and do not select them."
+        )
+    return values.astype(np.int64)
+
+
+def model_options(
+    device: Any, output: Any, bounds: Any, mean: Any, std: Any, batch_size: Any
+) -> ModelOptions:
+    if bounds is not None:
+        ends = numbers("bounds", bounds)
+        if len(ends) != 2 or ends[0] >= ends[1]:
+            raise InputError(f"bounds is {bounds!r}; give (lowest, highest), such as (0, 1).")
+        bounds = float(ends[0]), float(ends[1])
+    return ModelOptions(
+        device,
+        output and one_of("output", output, OUTPUTS),
+        bounds,
+        None if mean is None else numbers("mean", mean).tolist(),
+        None if std is None else numbers("std", std, positive=True).tolist(),
+        None if batch_size is None else whole("batch_size", batch_size, 1, 2**20),
+    )

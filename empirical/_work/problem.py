@@ -1,0 +1,244 @@
+"""Put a model and its data together, and check them before the long work."""
+
+import hashlib
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from empirical._data.labels import encode_labels
+from empirical._data.source import LARGEST_DIMENSION, Source, as_array, as_source
+from empirical._errors import InputError, MeasurementWarning
+from empirical._model.adapter import Adapted, ModelOptions, adapt
+from empirical._model.classifier import Classifier
+from empirical._model.forward import ShapeMismatchError
+from empirical._work.options import point_indices
+
+_CHUNK_ELEMENTS = 2**22
+
+
+@dataclass
+class Problem:
+    classifier: Classifier
+    source: Source
+    indices: np.ndarray
+    labels: np.ndarray
+    correct: np.ndarray
+    """Whether the model predicts the label, at each point."""
+    digests: list[bytes]
+    classes: list[str] | None
+    accuracy: float | None
+    """None when the labels are the model's own predictions."""
+    seconds_an_evaluation: float
+    units: str
+    notes: list[str]
+    speed_ups: list[str]
+
+    @property
+    def point_shape(self) -> tuple[int, ...]:
+        return self.classifier.forward.point_shape
+
+    @property
+    def dim(self) -> int:
+        return int(np.prod(self.point_shape))
+
+    def point(self, position: int) -> np.ndarray:
+        return self.source.points(np.array([position]))[0]
+
+
+def prepare(
+    model: Any,
+    inputs: Any,
+    labels: Any,
+    options: ModelOptions,
+    *,
+    indices: Any = None,
+    classes: Sequence[Any] | None = None,
+    target: Any = None,
+) -> Problem:
+    source = _in_fitted_order(as_source(inputs), model)
+    if source.count == 0:
+        raise InputError("There are no points to measure: the data are empty. Give at least one.")
+    source, adapted = _adapt_to(model, source, labels, options, indices)
+    if labels is not None:
+        source = source.with_labels(_labels_of(labels, source.count))
+    indices = point_indices(indices, source.count)
+    classifier = adapted.classifier
+    predicted, digests = _survey(classifier, source, indices, options.bounds)
+
+    count = classifier.convention.class_count
+    if classes is not None and count not in (None, len(classes)):
+        raise InputError(f"classes names {len(classes)} classes, but the model has {count}.")
+    names = _class_names(classes, adapted, source)
+    codes, accuracy = predicted, None
+    notes = [*source.notes, *adapted.notes]
+    if source.read_labels is None:
+        notes.append("The labels are the model's own predictions.")
+    else:
+        raw = source.read_labels(np.arange(source.count))
+        if classifier.convention.names:  # It returns names, and the probes may have missed some.
+            names = sorted({*classifier.convention.names, *map(str, raw.ravel())})
+            classifier.convention = replace(classifier.convention, names=tuple(names))
+            predicted, _ = _survey(classifier, source, indices, options.bounds)
+        codes, encoded_names = encode_labels(raw, indices, names, count)
+        if names is None and encoded_names is not None:
+            notes.append("Class names are matched to the model's outputs in sorted order.")
+        names, accuracy = encoded_names, float(np.mean(codes == predicted))
+        _warn_near_chance(accuracy, source.count, count or len(set(codes)))
+    if target is not None:
+        wanted = np.atleast_1d(
+            as_array(list(target) if isinstance(target, set) else target, "target")
+        )
+        classifier.target = _target_classes(wanted, names, count)
+
+    units = "the units of the inputs"
+    if source.read(np.array([0])).dtype == np.uint8:
+        units = "pixel values scaled to [0, 1]"
+        notes.append("The inputs are bytes, and were scaled to [0, 1].")
+    if options.mean is not None or options.std is not None:
+        units += ", before normalisation by mean and std"
+    return Problem(
+        classifier,
+        source,
+        indices,
+        codes,
+        codes == predicted,
+        digests,
+        None if names is None else [str(name) for name in names],
+        accuracy,
+        _time_an_evaluation(classifier, source),
+        units,
+        notes,
+        adapted.speed_ups,
+    )
+
+
+def _in_fitted_order(source: Source, model: Any) -> Source:
+    """A table's columns in the order that a scikit-learn model was fitted on."""
+    fitted = [str(name) for name in getattr(model, "feature_names_in_", ())]
+    if not fitted or source.columns is None or list(source.columns) == fitted:
+        return source
+    # The table readers have already matched names that differ in case or spacing.
+    present = [name.strip().lower() for name in source.columns]
+    if missing := [name for name in fitted if name.strip().lower() not in present]:
+        raise InputError(
+            f"The inputs lack the column {missing[0]!r}, on which the model was fitted."
+        )
+    order = [present.index(name.strip().lower()) for name in fitted]
+    return replace(source, read=lambda rows: source.read(rows)[:, order], columns=fitted)
+
+
+def _labels_of(labels: Any, count: int) -> np.ndarray:
+    values = as_array(labels, "labels")
+    one_hot = count == 1 and values.ndim == 1 and len(values) > 1 and sorted(values)[-2:] == [0, 1]
+    return values[None] if one_hot else values
+
+
+def _adapt_to(
+    model: Any, source: Source, labels: Any, options: ModelOptions, indices: Any
+) -> tuple[Source, Adapted]:
+    """Read the data as a batch or, failing that, as one point with no batch axis."""
+    first = source.read(np.array([0]))
+    label_count = None if labels is None else as_array(labels, "labels").size
+    readings = [source]
+    if source.read_labels is None and first.size * source.count <= LARGEST_DIMENSION:
+        whole = np.arange(source.count)
+        single = replace(source, count=1, read=lambda rows: source.read(whole)[None][rows])
+        likely = label_count == 1 < source.count or (
+            first.ndim == 1 and label_count != source.count
+        )
+        readings = [single, source] if likely else [source, single]
+    failures = []
+    for reading in readings:
+        if (size := reading.read(np.array([0])).size) > LARGEST_DIMENSION or size == 0:
+            raise InputError(
+                f"A point has {size:,} coordinates; from 1 to {LARGEST_DIMENSION:,} are allowed. "
+                "Check that the first axis counts the points, or downsample them."
+            )
+        positions = np.arange(min(reading.count, 8))
+        sample = reading.points(positions)
+        if not np.array_equal(sample, reading.points(positions), equal_nan=True):
+            raise InputError("The data change from one reading to the next. Turn augmentation off.")
+        try:
+            return reading, adapt(model, np.nan_to_num(sample, posinf=0, neginf=0), options)
+        except ShapeMismatchError as error:
+            failures.append(error)
+    raise failures[0]
+
+
+def _chunks(source: Source, dim: int) -> Iterator[np.ndarray]:
+    size = max(_CHUNK_ELEMENTS // dim, 1)
+    return (
+        np.arange(start, min(start + size, source.count)) for start in range(0, source.count, size)
+    )
+
+
+def _survey(
+    classifier: Classifier, source: Source, indices: np.ndarray, bounds: tuple[float, float] | None
+) -> tuple[np.ndarray, list[bytes]]:
+    """One pass over the chosen points: their predictions and their digests."""
+    predictions, digests = [], []
+    for positions in _chunks(source, int(np.prod(classifier.forward.point_shape))):
+        points = source.points(positions).reshape(len(positions), -1)
+        if not (finite := np.isfinite(points).all(axis=1)).all():
+            raise InputError(
+                f"Row {indices[positions[finite.argmin()]]} of the inputs holds NaN or infinity. "
+                "Mend it or leave it out."
+            )
+        if bounds and (outside := ((points < bounds[0]) | (points > bounds[1])).any(axis=1)).any():
+            warnings.warn(
+                f"Row {indices[positions[outside.argmax()]]} lies outside bounds={bounds} and is "
+                "clipped. Bounds are in the units of the inputs.",
+                MeasurementWarning,
+                stacklevel=4,
+            )
+        predictions.append(classifier.predict(classifier.points(points)).cpu().numpy())
+        digests += [hashlib.sha256(row.astype("<f4").tobytes()).digest()[:12] for row in points]
+    return np.concatenate(predictions), digests
+
+
+def _class_names(classes: Any, adapted: Adapted, source: Source) -> Sequence[Any] | None:
+    convention = adapted.classifier.convention
+    if convention.names:
+        return convention.names
+    if classes is not None or adapted.classes is not None:
+        return adapted.classes if classes is None else list(classes)
+    fits = source.classes is not None and convention.class_count in (None, len(source.classes))
+    return source.classes if fits else None
+
+
+def _target_classes(
+    wanted: np.ndarray, names: Sequence[Any] | None, count: int | None
+) -> tuple[int, ...]:
+    try:
+        if wanted.size == 0 or (names is None and not all(str(k).isdecimal() for k in wanted)):
+            raise InputError("no classes by those names")
+        return tuple(sorted(set(encode_labels(wanted, wanted, names, count)[0].tolist())))
+    except InputError as error:
+        known = ", ".join(map(str, names[:10])) if names else f"0 to {(count or 0) - 1}"
+        raise InputError(
+            f"target is {wanted.tolist()}; it must list classes of the model ({known})."
+        ) from error
+
+
+def _warn_near_chance(accuracy: float, points: int, classes: int) -> None:
+    chance = 1 / max(classes, 2)
+    if points >= 5 and accuracy <= chance + 0.15 * (1 - chance):
+        warnings.warn(
+            f"The model gets {accuracy:.0%} of these points right, and chance gives {chance:.0%}. "
+            "The preprocessing (scale, mean, std, channel order) or the order of the labels is "
+            "probably wrong.",
+            MeasurementWarning,
+            stacklevel=4,
+        )
+
+
+def _time_an_evaluation(classifier: Classifier, source: Source) -> float:
+    rows = min(classifier.batch_size, 64)
+    batch = classifier.points(source.points(np.array([0]))).expand(rows, -1)
+    started = time.perf_counter()
+    classifier.predict(batch).cpu()
+    return (time.perf_counter() - started) / rows

@@ -1,0 +1,84 @@
+"""Gather the rows of a problem: here or on an executor, in memory or in a run folder."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from empirical._estimate.point import Row
+from empirical._runs.identity import check_same_run
+from empirical._runs.schema import as_table, saturation_columns
+from empirical._runs.store import RunFolder
+from empirical._work.problem import Problem
+from empirical._work.progress import announce, progress_of
+from empirical._work.remote import remote_rows
+from empirical._work.worker import Item, Worker
+
+
+def item_at(problem: Problem, position: int, scale: float | None, extras: Row) -> Item:
+    index, label = int(problem.indices[position]), int(problem.labels[position])
+    return Item(
+        index, problem.point(position), label, bool(problem.correct[position]), scale, extras
+    )
+
+
+def finished_rows(
+    worker: Worker, items: Iterable[Item], count: int, executor: Any, progress: bool
+) -> Iterator[list[Row]]:
+    if executor is None or count == 0:
+        groups: Iterator[list[Row]] = ([row] for row in worker.rows(items))
+    else:
+        groups = remote_rows(executor, worker, items, count)
+    with progress_of(count, progress) as advance:
+        for rows in groups:
+            yield rows
+            advance(len(rows))
+
+
+@dataclass
+class SaturationRun:
+    problem: Problem
+    worker: Worker
+    radii: list[float | None]
+    executor: Any
+    progress: bool
+    evaluations_a_point: float
+    """A rough forecast."""
+
+    def in_memory(self, manifest: dict[str, Any]) -> pd.DataFrame:
+        groups = self._rows(np.arange(self.problem.source.count))
+        columns = saturation_columns(manifest["settings"]["distances"])
+        return as_table((row for rows in groups for row in rows), columns)
+
+    def in_folder(
+        self, folder: RunFolder, manifest: dict[str, Any], stored: dict[str, Any] | None
+    ) -> pd.DataFrame:
+        """Measure the points that the folder lacks; return all of its rows."""
+        indices, done = self.problem.indices, np.empty(0, np.int64)
+        if stored is not None:
+            rows = folder.read_rows(stored)
+            digests = pd.Series([self._digest(k) for k in range(len(indices))], index=indices)
+            check_same_run(Path(folder.path), stored, manifest, rows, digests)
+            done = rows["index"].to_numpy()
+            manifest["point_count"] = len(np.union1d(done, indices))
+        folder.write_manifest(manifest)
+        for finished in self._rows(np.flatnonzero(~np.isin(indices, done))):
+            folder.append(finished, manifest)
+        folder.merge(manifest)
+        return folder.read_rows(manifest).drop(columns="digest")
+
+    def _rows(self, positions: np.ndarray) -> Iterator[list[Row]]:
+        if self.progress:
+            announce(self.problem, len(positions), self.evaluations_a_point)
+        items = (
+            item_at(self.problem, k, self.radii[k], {"digest": self._digest(k)}) for k in positions
+        )
+        return finished_rows(self.worker, items, len(positions), self.executor, self.progress)
+
+    def _digest(self, position: int) -> str:
+        given = repr((int(self.problem.labels[position]), self.radii[position])).encode()
+        return hashlib.sha256(self.problem.digests[position] + given).hexdigest()[:16]
