@@ -42,16 +42,20 @@ def cap_volume(*, dim: Value, height: Value, log: bool = False, digits: int | No
     )
 
 
-def cap_height(*, dim: Value, volume: Value, digits: int | None = None) -> Value:
+def cap_height(*, dim: Value, volume: Value, log: bool = False, digits: int | None = None) -> Value:
     """The inverse of `cap_volume`: d/r of the half-space that fills ``volume`` of the ball.
 
     >>> print(f"{cap_height(dim=784, volume=0.01):.10f}")
     0.0829143105
     """
     COUNT.check(dim=dim)
-    PROBABILITY.check(volume=volume)
+    (Range(0, 0.5, "[]") if log else PROBABILITY).check(volume=volume)
     return evaluate(
-        lambda m, n, v: m.cap_inverse(n, v), (dim, volume), fast=special.cap_inverse, digits=digits
+        lambda m, n, v: m.cap_inverse(n, v),
+        (dim, volume),
+        fast=special.cap_inverse,
+        log=log,
+        digits=digits,
     )
 
 

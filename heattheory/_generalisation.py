@@ -45,7 +45,7 @@ def generalisation_bound(
     log: bool = False,
     digits: int | None = None,
 ) -> Value:
-    """An upper bound on the error rate of a compressed classifier: H + η + √((q ln v + ln(1/δ))/(2m)).
+    """A bound on a compressed classifier's error rate: H + η + √((q ln v + ln(1/δ))/(2m)).
 
     H is the original classifier's mean ψ over m ``samples``, at a time fixed beforehand. The
     compressed one is within ``eta`` of that ψ at each sample, and comes from a family, also fixed

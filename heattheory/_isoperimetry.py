@@ -43,8 +43,9 @@ def isoperimetric_saturation(
     >>> import heattheory as ht
     >>> ball = ht.Ball(dim=3, radius=1, distance=1)
     >>> median, gamma = ball.median_distance(1.0), ball.gaussian_measure(1.0)
-    >>> print(f"{isoperimetric_saturation(median_distance=median, gaussian_measure=gamma, time=1):.3f}")
-    0.0
+    >>> value = isoperimetric_saturation(median_distance=median, gaussian_measure=gamma, time=1)
+    >>> print(f"{value:.3f}")
+    0.829
     """
     NON_NEGATIVE.check(median_distance=median_distance)
     Range(0, 0.5, "()").check(gaussian_measure=gaussian_measure)

@@ -16,7 +16,7 @@ def heat_kernel(
     """The density of the path at ``time``: (2πt)^(-n/2) exp(-d²/(2t)). It solves ∂ₜu = ½Δu.
 
     >>> print(f"{heat_kernel(dim=3072, distance=1, time=1 / 3072, log=True):.3f}")
-    0.0
+    7975.230
     """
     COUNT.check(dim=dim)
     NON_NEGATIVE.check(distance=distance)

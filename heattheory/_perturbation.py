@@ -45,7 +45,7 @@ def flat_perturbation_bound(
 def flat_allowed_shift(
     *, distance: Value, tolerance: Value, time: Value, log: bool = False, digits: int | None = None
 ) -> Value:
-    """The largest move, up to ``distance``, that changes ψ of a half-space by at most ``tolerance``·ψ.
+    """The largest move, up to ``distance``, that changes a half-space's ψ by ``tolerance``·ψ.
 
     It inverts the relative `flat_perturbation_bound`: d + √t Φ⁻¹((1 + ε)Φ(-d/√t)).
 

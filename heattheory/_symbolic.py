@@ -72,7 +72,8 @@ def cap(n: Value, h: Value) -> Value:
     return cases(
         (h >= 1, lambda: 0),
         (h <= -1, lambda: 1),
-        (True, lambda: sympy.betainc_regularized(a, a, 0, (1 - h) / 2)),
+        # Not betainc_regularized: lambdify to mpmath silently drops its normalisation.
+        (True, lambda: sympy.betainc(a, a, 0, (1 - h) / 2) / sympy.beta(a, a)),
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-Complexes = NDArray[np.complex128]
+Complexes = NDArray[np.complexfloating]
 _DEBYE_FROM = 50
 _DEBYE_TERMS = 15
 

@@ -1,7 +1,8 @@
 """Bessel functions and contour integrals in mpmath, at the current precision."""
 
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from itertools import accumulate, count
 from math import comb
 
@@ -19,6 +20,13 @@ def _debye_coefficients(k: int, precision: int) -> list[Value]:
 
 def bessel(kind: int, order: Value, z: Value) -> Value:
     """I (``kind`` +1) or K (-1), for |arg z| < π/4, where mpmath's own stall or give up."""
+    if kind < 0 and order < 100 and abs(z) > mp.dps:
+        # Hankel's series is much the quickest, where its terms get small enough.
+        with suppress(mp.NoConvergence):
+            series = mp.hyp2f0(
+                0.5 + order, 0.5 - order, -1 / (2 * z), force_series=True, maxterms=3 * mp.prec
+            )
+            return mp.sqrt(mp.pi / (2 * z)) * mp.exp(-z) * series
     s = mp.sqrt(order**2 + z * z)
     if abs(s) > 4 * mp.dps + 20:
         total, power, p_squared, small = mp.one, mp.one, (order / s) ** 2, 0
@@ -35,15 +43,19 @@ def bessel(kind: int, order: Value, z: Value) -> Value:
         return _series(order, z)
     # K is a difference of two I's, in the limit where the order is whole.
     nudge = +mp.eps if mp.isint(order) else 0
-    with mp.extraprec(20 + int(3 * abs(z)) + (mp.prec if nudge else 0)):
+    with mp.extraprec(64 + 64 * int(abs(z) / 20 + 1) + (mp.prec if nudge else 0)):
         order = order + nudge
         return (_series(-order, z) - _series(order, z)) * mp.pi / (2 * mp.sinpi(order))
 
 
+@lru_cache(maxsize=64)
+def _reciprocal_gamma(x: Value, precision: int) -> Value:
+    return mp.rgamma(x)
+
+
 def _series(order: Value, z: Value) -> Value:
-    return (
-        (z / 2) ** order * mp.rgamma(order + 1) * mp.hyp0f1(order + 1, z * z / 4, force_series=True)
-    )
+    series = mp.hyp0f1(order + 1, z * z / 4, force_series=True)
+    return (z / 2) ** order * _reciprocal_gamma(order + 1, mp.prec) * series
 
 
 def least(function: Callable[[Value], Value], low: Value, high: Value, within: Value) -> Value:
@@ -92,28 +104,41 @@ def contour_integral(
     """∫ integrand(z) dz/i up a hyperbola that opens to the right, with ``bend`` its vertex radius.
 
     The integrand is real on the real axis, and its nearest pole is ``clearance`` from the
-    ``crossing``. Halving the step of the trapezoid rule squares its error, so agreement to two
-    thirds of the digits leaves all of them right.
+    ``crossing``. Digits that cancel are made up for.
     """
     scale = 2 * min(clearance, 4)
 
-    @cache
     def node(s: Value) -> Value:
         y = scale * mp.sinh(s)
         arm = mp.hypot(bend, y)
         value = integrand(mp.mpc(crossing + y * y / (arm + bend), y)) * mp.mpc(1, -y / arm)
         return scale * mp.cosh(s) * value.real
 
+    extra = 0
+    while extra < 200:
+        with mp.extradps(extra):
+            total, largest = _trapezoid(cache(node))
+        if abs(total) * 10 ** (extra + 2) >= largest:
+            return total
+        extra = int(mp.log10(largest / abs(total))) + 1 + extra // 2
+    raise AccuracyError("the contour integral cancels too much this far in the tail")
+
+
+def _trapezoid(even: Callable[[Value], Value]) -> tuple[Value, Value]:
+    """The integral of an even analytic function over the line, and its largest absolute value.
+
+    Halving the step squares the error, so agreement to two thirds of the digits leaves all right.
+    """
     step, previous = mp.one / 4, mp.inf
     for _ in range(12):
-        total, largest, small = node(mp.zero), mp.zero, 0
+        total, largest, small = even(mp.zero), mp.zero, 0
         for k in count(1):
-            term = node(k * step)
+            term = even(k * step)
             total, largest = total + 2 * term, max(largest, abs(term))
             small = small + 1 if abs(term) < 10 * mp.eps * largest else 0
             if small * step >= 1 / 16 and small >= 2:
                 break
-        if abs(total * step - previous) <= mp.eps ** (2 / 3) * abs(total * step):
-            return total * step
+        if abs(total * step - previous) <= mp.eps ** (2 / 3) * largest:
+            return total * step, largest
         step, previous = step / 2, total * step
-    raise AccuracyError("the contour integral does not converge; ask for more digits=")
+    raise AccuracyError("the contour integral does not converge this far in the tail")

@@ -83,7 +83,7 @@ def _bromwich(log_transform: LogTransform, time: Floats, saddle: Floats, height:
     while pending.size:
         k = np.arange(2 * terms.shape[1], 2 * pairs)
         abscissa = saddle[pending, None] + _SHIFT
-        x = abscissa + 0.5j * np.pi * k
+        x: Complexes = abscissa + 0.5j * np.pi * k
         size = np.exp(log_transform(x / time[pending, None]) + (abscissa - height[pending, None]))
         nodes = (size / x * _TURNS[k % 4]).real * np.where(k == 0, 0.25, 0.5)
         terms = np.hstack([terms, nodes[:, ::2] + nodes[:, 1::2]])

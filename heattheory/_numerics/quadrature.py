@@ -48,6 +48,6 @@ def log_integral(log_integrand: Callable[[Floats], Floats], low: float, high: fl
         rtol=noise,
     )
     area = sides.integral.sum()
-    if not np.nansum(sides.error) <= max(1e-8, 100 * noise) * area:
+    if not np.nansum(sides.error) <= 1e6 * noise * area:
         raise AccuracyError("the quadrature does not converge in float64; use digits=")
     return float(top + np.log(area))

@@ -43,9 +43,12 @@ def _graded(length: float, finest: float, coarsest: float) -> Floats:
     return np.array(ends) * length / ends[-1]
 
 
-def _mesh(distance: float, length: float, finest: float) -> tuple[Floats, int, int, int]:
+def _mesh(
+    distance: float, length: float, finest: float, degree: int
+) -> tuple[Floats, int, int, int]:
     """The elements' widths, and which of their ends are the origin and the two faces."""
-    front = np.diff(_graded(distance, finest, min(1, 3 / distance)))[::-1]
+    # Across a few long elements the discrete motion would reach a thin tip too soon.
+    front = np.diff(_graded(distance, finest, min(1, distance / (2 * degree))))[::-1]
     half = np.diff(_graded(length / 2, finest, 1.5))
     behind = np.diff(_graded(_FAR, min(front[0], 0.5), 3))[::-1]
     parts = [behind, front, np.concatenate([half, half[::-1]]), np.diff(_graded(_FAR, finest, 3))]
@@ -72,7 +75,7 @@ def _discretise(widths: Floats, degree: int) -> tuple[Floats, Floats]:
 
 
 def _wall_flux(kind: int, order: float, radius: float, w: Complexes) -> Complexes:
-    """The flux through the wall of a radial solution that is 1 on it: inside for I, outside for K."""
+    """The flux of a radial solution that is 1 on the wall: inside for I, outside for K."""
     upper, lower = (log_scaled_bessel(kind, order + k, w * radius) for k in (1, 0))
     return w * np.exp(upper - lower)
 
@@ -81,7 +84,7 @@ def spike_psi(dim: int, distance: float, radius: float, length: float, *, degree
     """ψ at time 1, with elements of this ``degree``. The error falls exponentially with it."""
     order, length = (dim - 3) / 2, min(length, 2 * _FAR)
     finest = min(radius / dim**0.5, distance, 1) * 0.2 ** (degree - 1)
-    widths, *marks = _mesh(distance, length, min(finest, length / 2))
+    widths, *marks = _mesh(distance, length, min(finest, length / 2), degree)
     origin, near, far = (degree * mark - 1 for mark in marks)
     root_mass, gradient = _discretise(widths, degree)
     root_mass, gradient = root_mass[1:-1], gradient[:, 1:-1]

@@ -7,6 +7,8 @@ which are many times faster than mpmath's numbers.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from mpmath import mp
@@ -15,6 +17,40 @@ from scipy.special import roots_legendre
 from heattheory._arguments import Value
 
 _PANEL = 4
+_LIMB_BITS = 16
+
+
+def _convolve(blocks: dict[int, Value], u: Value) -> Value:
+    """Apply a banded block-Toeplitz matrix to u, of shape (..., panels, nodes)."""
+    panels = u.shape[-2]
+    total = np.zeros((*u.shape[:-1], next(iter(blocks.values())).shape[1]))
+    for k, block in blocks.items():
+        if abs(k) < panels:
+            source = u[..., max(-k, 0) : panels - max(k, 0), :]
+            total[..., max(k, 0) : panels + min(k, 0), :] += source @ block
+    return total
+
+
+def _on_integers(blocks: dict[int, Value], limbs: int) -> Callable[[Value], Value]:
+    """`_convolve` for fixed-point integers, cut into limbs whose sums float64 holds exactly."""
+    size = limbs + 1
+    weights = np.array([2 ** (_LIMB_BITS * k) for k in range(size + 2)], dtype=object)
+
+    def split(array: Value) -> Value:
+        data = b"".join(value.to_bytes(2 * size, "little") for value in array.flat)
+        return np.moveaxis(np.frombuffer(data, "<u2").reshape(*array.shape, size), -1, 0) * 1.0
+
+    wide = {k: np.hstack(split(block)) for k, block in blocks.items()}
+
+    def convolve(u: Value) -> Value:
+        products = _convolve(wide, split(u)).reshape(size, len(u), size, -1)
+        sums = np.zeros((len(u), 2 * size - 1, u.shape[1]), dtype=np.int64)
+        for k, product in enumerate(products):
+            sums[:, k : k + size] += product.astype(np.int64)
+        # The limbs dropped here only touch the guard limb.
+        return weights @ sums[:, limbs - 2 :].astype(object) >> 2 * _LIMB_BITS
+
+    return convolve
 
 
 def walk_probability(level: Value, steps: int, *, float64: bool) -> Value:
@@ -31,7 +67,8 @@ def walk_probability(level: Value, steps: int, *, float64: bool) -> Value:
     # A path that turns back from this far is too rare to matter.
     panels = int(((level + mp.sqrt(level**2 + 2 * nats * steps)) / 2 + spread) / _PANEL) + 1
     grid = _PANEL * np.arange(panels)[:, None] + nodes
-    unit = 1 if float64 else 2 ** (mp.prec + 20)
+    limbs = mp.prec // _LIMB_BITS + 3
+    unit = 1 if float64 else 2 ** (_LIMB_BITS * limbs)
 
     def table(function: Value, points: Value, factor: Value = 1) -> Value:
         values = np.frompyfunc(function, 1, 1)(points) * factor * unit
@@ -40,19 +77,17 @@ def walk_probability(level: Value, steps: int, *, float64: bool) -> Value:
     def direct(x: Value) -> Value:
         return mp.ncdf(-x) * mp.exp(drift * x - drift**2 / 2)
 
-    offsets = range(int((drift - spread) // _PANEL), int((drift + spread) // _PANEL) + 2)
+    offsets = range(
+        math.floor((drift - spread) / _PANEL), math.floor((drift + spread) / _PANEL) + 2
+    )
     gaps = nodes - nodes[:, None] - drift
-    blocks = {
-        k: table(mp.npdf, gaps + _PANEL * k, weights[:, None]) for k in offsets if abs(k) < panels
-    }
+    blocks = {k: table(mp.npdf, gaps + _PANEL * k, weights[:, None]) for k in offsets}
+    convolve = partial(_convolve, blocks) if float64 else _on_integers(blocks, limbs)
     near = min(panels, offsets.stop)
     forcing, decay = table(direct, grid[:near]), table(mp.exp, -(drift**2) / 2)
     u = np.zeros(grid.shape, dtype=forcing.dtype)
     for _ in range(steps - 1):
-        total = np.zeros_like(u)
-        for k, block in blocks.items():
-            total[max(k, 0) : panels + min(k, 0)] += u[max(-k, 0) : panels - max(k, 0)] @ block
-        u = total if float64 else total // unit
+        u = convolve(u)
         u[:near] += forcing
         forcing = forcing * decay if float64 else forcing * decay // unit
     later = np.sum(table(mp.npdf, level - drift - grid, weights) * u)

@@ -107,7 +107,7 @@ class BoxExterior(Shape):
 
     def _nearest_edge(self) -> float:
         walls = sorted(float(a) for a, k in self._walls() for _ in range(min(int(k), 2)))
-        return float(np.hypot(*walls[:2])) if len(walls) > 1 else np.inf
+        return math.hypot(*walls[:2]) if len(walls) > 1 else np.inf
 
     def _mu(self, m: Namespace, radius: Value) -> Value:
         if self.dim != 1 and (

@@ -31,7 +31,7 @@ from heattheory._shapes.wedge import Pointed, Wedge
 
 @dataclass(frozen=True, kw_only=True)
 class Cone(Pointed):
-    """The cone of full opening ``angle`` in (0, π] whose apex, at ``distance``, points at the origin.
+    """The cone of full ``angle`` in (0, π] whose apex, at ``distance``, points at the origin.
 
     ψ is an exact contour integral of hypergeometric functions. It is evaluated in mpmath even for
     a float64 answer, and takes tenths of a second, or far longer where ψ is below 1e-100.
@@ -53,7 +53,7 @@ class Cone(Pointed):
 
         def weight(mu: Value) -> Value:
             """All of the integrand but the clock's transform and the factor μ."""
-            # The ₂F₁ split into its even and odd parts about the equator: two short, positive series.
+            # The ₂F₁ in its even and odd parts about the equator: two short, positive series.
             a, b, x = (nu + mu) / 2, (nu - mu) / 2, m.cos(self.angle / 2)
             even = m.hyper([a, b], [half], x**2) / (m.gamma(a + half) * m.gamma(b + half))
             odd = m.hyper([a + half, b + half], [3 * half], x**2) / (m.gamma(a) * m.gamma(b))
@@ -73,7 +73,7 @@ class Cone(Pointed):
         if m is not _precise:
             return m.contour_integral(integrand, nu / 2, nu / 2, nu)
         saddle = least(lambda mu: integrand(mu) / mu, 0, nu, 0.2)
-        if saddle < 0.2 and y > 5:
+        if saddle < 0.2 and y > 15:
             return m.contour_integral(odd_part, 0, nu, mp.inf)
         return m.contour_integral(integrand, saddle, nu - saddle, max(saddle, 8))
 
@@ -82,7 +82,7 @@ class Cone(Pointed):
             return self._planar()._log_psi(time)
 
         def one(t: float) -> float:
-            # The contour passes through the saddle point, so little cancels and one pass will do.
+            # The integral checks its own error; the gamma functions lose about log n digits.
             with mp.workdps(15 + int(np.log10(self.dim))):
                 return float(mp.log(self._converted(mp.mpf)._psi(_precise, mp.mpf(t))))
 

@@ -69,7 +69,7 @@ class Spike(Prism):
     """A cylinder of this ``radius`` and ``length`` along the first axis, its tip at ``distance``.
 
     μ and γ are closed forms. ψ comes from a deterministic solver, refined until it stands to a
-    relative 1e-4. Where ψ is too small for that, roughly below 1e-6, `AccuracyError` is raised;
+    relative 1e-4. Where ψ is too small for that, roughly below 1e-7, `AccuracyError` is raised;
     `hitting_probability_bounds` works everywhere.
 
     >>> spike = Spike(dim=3, distance=1, radius=0.5, length=1)
@@ -109,7 +109,7 @@ class Spike(Prism):
             return log_lower
         lengths = np.array([self.distance, self.radius, self.length]) / np.sqrt(time)
         previous = np.nan
-        for degree in range(5, 10) if log_upper > np.log(_SPIKE_FLOOR) else ():
+        for degree in range(4, 8) if log_upper > np.log(_SPIKE_FLOOR) else ():
             value = np.log(spike_psi(self.dim, *lengths, degree=degree))
             if abs(value - previous) < _SPIKE_TOLERANCE:
                 return float(np.clip(value, log_lower, log_upper))

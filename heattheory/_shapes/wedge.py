@@ -39,7 +39,7 @@ class Pointed(Facing):
 
 @dataclass(frozen=True, kw_only=True)
 class Wedge(Pointed):
-    """The sector of full ``angle`` in the plane of the first two coordinates, its edge at ``distance``.
+    """The sector of full ``angle`` in the first two coordinates, with its edge at ``distance``.
 
     Angle π is a half-space and angle 0 a half-plane of no volume. Above π the origin sits in a
     corner of opening 2π - ``angle``, whose walls are nearer than its edge.

@@ -1,0 +1,52 @@
+"""``heattheory figures``."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from heattheory.figures import _corrections, _heat, _models
+from heattheory.figures.style import save, style
+
+FIGURES = {
+    "heat": _heat.heat,
+    "bending": _models.bending,
+    "saturations": _models.saturations,
+    "flat": _models.flat,
+    "cone-and-wedge": _models.cone_and_wedge,
+    "spike": _models.spike,
+    "isocapacity-constant": _corrections.isocapacity_constant,
+    "step-bias": _corrections.step_bias,
+}
+
+
+class Format(StrEnum):
+    SVG = "svg"
+    PNG = "png"
+    PDF = "pdf"
+
+
+def command(
+    names: Annotated[
+        list[str] | None, typer.Argument(help=f"Any of {', '.join(FIGURES)}. By default, all.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("figures"),
+    file_format: Annotated[Format, typer.Option("--format", help="The file type.")] = Format.SVG,
+) -> None:
+    """Draw the figures of the exact theory."""
+    for name in names or []:
+        if name not in FIGURES:
+            raise typer.BadParameter(
+                f"there is no figure {name!r}; choose from {', '.join(FIGURES)}"
+            )
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for name in names or FIGURES:
+            path = out / f"{name}.{file_format}"
+            with style():
+                save(FIGURES[name](), path)
+            print(path)
+    except OSError as error:
+        message = f"cannot write to {out} ({error.strerror}); choose another folder"
+        raise typer.BadParameter(message, param_hint="--out") from error
