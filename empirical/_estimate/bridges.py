@@ -15,7 +15,7 @@ import torch
 
 from empirical._estimate.gauge import Gauge, Triples, crossing_chance
 from empirical._estimate.site import Floats, Integers, Site, Task, take
-from empirical._estimate.streams import Stream
+from empirical._estimate.streams import Stream, normal_rows
 
 # Stopping here reads a flat boundary's ψ low by about 0.1%; `unresolved` checks other boundaries.
 FINEST_DURATION = 2.0**-22
@@ -23,7 +23,7 @@ _MOST_FREEDOM = 64.0
 # Priority is the guess to this power. ½ is the cheapest if the guess is right; a little less
 # makes large weights rarer, which the error bars need.
 _CAUTION = 0.45
-_LEAST_CHANCE = 1e-7
+_LEAST_PRIORITY = 0.003
 _MOST_TRIPLES = 1000
 _BLUR = 0.8
 
@@ -66,7 +66,7 @@ class BridgeSearch:
     """For each path, 1/π if it was caught and 0 if not."""
     rivals: Integers = field(init=False)
     unresolved: Floats = field(init=False)
-    """For each path, the guessed crossings in intervals too short to split, weighted like hits."""
+    """For each path, the guessed chance of a crossing in an interval too short to split."""
     triples: list[Triples] = field(default_factory=list)
 
     def run(self, starts: Points, ends: Points, parents: Integers, duration: float) -> Task[None]:
@@ -82,7 +82,7 @@ class BridgeSearch:
         whole = _Intervals(path, duration * ones, pairs, self._distance(pairs), rows, ones, ones)
         positions = torch.cat([ends.positions, starts.positions])
         pending = [(self._worth_splitting(whole, 0), positions, 0)]
-        rounds = 0
+        self._generator = self.stream.generator(positions.device)
         while pending:
             intervals, positions, depth = pending.pop()
             limit = self.site.block_rows
@@ -90,8 +90,7 @@ class BridgeSearch:
                 pending.append((intervals.only(np.s_[limit:]), positions, depth))
                 intervals = intervals.only(np.s_[:limit])
             if len(intervals.path):
-                rounds += 1
-                halves, positions = yield from self._split(intervals, positions, depth, rounds)
+                halves, positions = yield from self._split(intervals, positions, depth)
                 pending.append((self._worth_splitting(halves, depth + 1), positions, depth + 1))
         self.unresolved[self.caught > 0] = 0
 
@@ -108,16 +107,16 @@ class BridgeSearch:
             chance = crossing_chance(
                 left, right, intervals.variance * duration, self._freedom(depth)
             )
-            # The power keeps the expected number of splits finite over all depths.
-            chance = np.maximum(chance, _LEAST_CHANCE * duration**4)
         else:
             chance = self.blind_chance * duration**1.5
-        priority = np.minimum(intervals.priority, self.stakes[path] * chance**_CAUTION)
+        # No interval is ruled out; the floor's power keeps the cost over all depths finite.
+        priority = np.maximum(self.stakes[path] * chance**_CAUTION, _LEAST_PRIORITY * duration**1.5)
+        priority = np.minimum(intervals.priority, priority)
         chosen = priority > self._thresholds[path]
         if self.steps:
             chosen &= duration * self.steps > 1.5
         elif (finest := chosen & (duration <= FINEST_DURATION)).any():
-            np.maximum.at(self.unresolved, path[finest], (chance / priority)[finest])
+            np.maximum.at(self.unresolved, path[finest], chance[finest])
             chosen &= ~finest
         return intervals._replace(priority=priority).only(np.flatnonzero(chosen))
 
@@ -132,21 +131,18 @@ class BridgeSearch:
         return fraction
 
     def _split(
-        self, intervals: _Intervals, positions: torch.Tensor, depth: int, round_number: int
+        self, intervals: _Intervals, positions: torch.Tensor, depth: int
     ) -> Task[tuple[_Intervals, torch.Tensor]]:
         count, duration = len(intervals.path), intervals.duration
         fraction = self._fractions(intervals)
         spread = np.sqrt(duration * fraction * (1 - fraction))
-        used, rows = np.unique(intervals.ends, return_inverse=True)
+        ends = take(positions, intervals.ends.T.ravel())
         points = bridge_points(
-            self.site,
-            take(positions, intervals.ends[:, 0].copy()),
-            take(positions, intervals.ends[:, 1].copy()),
-            fraction,
-            self.sigma * spread,
-            self.stream.child(round_number),
+            self.site, ends[:count], ends[count:], fraction, self.sigma * spread, self._generator
         )
-        positions = torch.cat([take(positions, used), points])
+        positions = torch.cat([ends, points])
+        del ends
+        rows = np.arange(3 * count).reshape(3, count).T
         margin, rival, _ = yield from self.site.ask(points)
         self._record_hits(intervals, margin, rival)
         if sum(len(part.inner) for part in self.triples) < _MOST_TRIPLES:
@@ -163,7 +159,7 @@ class BridgeSearch:
             np.concatenate([duration * fraction, duration * (1 - fraction)]),
             _halved(intervals.margins, margin),
             _halved(intervals.distances, distance),
-            _halved(rows.reshape(count, 2), len(used) + np.arange(count)),
+            _halved(rows[:, :2], rows[:, 2]),
             np.concatenate([variance] * 2),
             np.concatenate([intervals.priority] * 2),
         )
@@ -185,11 +181,11 @@ def bridge_points(
     right: torch.Tensor,
     fraction: Floats,
     spread: Floats,
-    stream: Stream,
+    generator: torch.Generator,
 ) -> torch.Tensor:
     """Draw each bridge's position at a fraction of its duration."""
     mean = torch.lerp(left, right, site.column(fraction))
-    return mean.addcmul_(stream.normal(len(mean), site.origin), site.column(spread))
+    return mean.addcmul_(normal_rows(len(spread), site.origin, generator), site.column(spread))
 
 
 def _halved(pairs: np.ndarray, inner: np.ndarray) -> np.ndarray:

@@ -34,9 +34,11 @@ def sphere_curvature(dim: int, volume: float, over_flat: float) -> float:
     value = np.array([1 - down, down]) @ corners @ np.array([1 - across, across])
     if np.isnan(corners).all():
         return float("nan")
-    # Near the least τ of all spheres the curvature turns too sharply to interpolate.
-    smooth = np.ptp(corners) < 0.6 / np.sqrt(dim) and corners.min() * corners.max() >= 0
-    return float(value) if smooth else _solve(dim, volume, over_flat)
+    # Near the least τ of all spheres the curvature turns too sharply to interpolate, and
+    # the nearest node of a finer grid stands in.
+    if np.ptp(corners) < 0.6 / np.sqrt(dim):
+        return float(value)
+    return _node(dim, row + round(2 * down) / 2, column + round(8 * across) / 8)
 
 
 @lru_cache(maxsize=2**14)

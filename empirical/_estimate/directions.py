@@ -33,7 +33,7 @@ def first_tilt(site: Site, sigma: float, effort: float, stream: Stream) -> Task[
 
 def by_gradients(site: Site, offsets: torch.Tensor, sigma: float) -> Task[Directions | None]:
     """The main directions of steepest descent of the margin at the given endpoints."""
-    if not site.has_gradients:
+    if not site.has_gradients or len(offsets) == 0:
         return None
     answer = yield from site.ask(site.displaced(offsets, sigma), gradient=True)
     assert answer.gradient is not None

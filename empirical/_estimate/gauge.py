@@ -14,7 +14,8 @@ from scipy import special
 
 from empirical._estimate.site import Floats
 
-_POWERS = (1.0, 1 / 3, 1 / 2, 2.0)
+_POWERS = (1 / 3, 1 / 2, 2.0)
+_SQUASH_LIMIT = 1 - 1e-7
 _FREEDOMS = np.array([2.0, 4.0, 8.0, 16.0, 32.0, 64.0])
 _PIECES = 8
 _FEWEST_TRIPLES = 24
@@ -38,21 +39,38 @@ class Triples(NamedTuple):
         return (self.inner == self.left) | (self.inner == self.right)
 
 
-@dataclass(frozen=True)
-class Gauge:
-    """Distance in units of σ, piecewise linear in a power of the margin."""
+class Straightening(NamedTuple):
+    """A first, smooth step from margin towards distance: a power, or the inverse of a squash."""
 
     unit: float
-    power: float
+    power: float = 1.0
+    squashed: bool = False
+
+    def __call__(self, margins: Floats) -> Floats:
+        values = margins / self.unit
+        if self.squashed:
+            return np.arctanh(np.clip(values, -_SQUASH_LIMIT, _SQUASH_LIMIT))
+        return values if self.power == 1 else np.sign(values) * np.abs(values) ** self.power
+
+    def log_slope(self, margins: Floats) -> Floats:
+        sizes = np.abs(margins) / self.unit
+        if self.squashed:
+            return -np.log1p(-(np.minimum(sizes, _SQUASH_LIMIT) ** 2)) - np.log(self.unit)
+        return np.log(self.power / self.unit) + (self.power - 1) * np.log(np.maximum(sizes, 1e-12))
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """Distance in units of σ, piecewise linear in the straightened margin."""
+
+    straighten: Straightening
     knots: Floats
     distances: Floats
     freedom: float
     """Degrees of freedom of the residuals' Student law: few when the local scale varies."""
 
     def distance(self, margins: Floats | float) -> Floats:
-        return np.interp(
-            _powered(np.asarray(margins) / self.unit, self.power), self.knots, self.distances
-        )
+        return np.interp(self.straighten(np.asarray(margins)), self.knots, self.distances)
 
 
 def crossing_chance(
@@ -62,25 +80,27 @@ def crossing_chance(
     return (1 + 4 * left * np.maximum(right, 0) / (freedom * variance)) ** (-freedom / 2)
 
 
-def fit_gauge(triples: Triples, power: float | None = None) -> Gauge | None:
+def fit_gauge(triples: Triples, straighten: Straightening | None = None) -> Gauge | None:
     """The most likely gauge, or None when the margins say nothing about distance."""
+    ceiling = float(np.abs(triples[:3]).max())
     # A margin on a plateau has no density. Leaving it out places the plateau at its near edge.
     usable = ~triples.tied & (triples.inner < max(triples.left.max(), triples.inner.max()))
     triples = Triples(*(field[usable] for field in triples))
     if len(triples.inner) < _FEWEST_TRIPLES or len(np.unique(triples.inner)) < 4:
         return None
-    fits = [_fit(triples, p) for p in (_POWERS if power is None else (power,))]
-    # Another power must earn its place against the plain margin.
-    return max(fits, key=lambda fit: fit[0] + (4 if fit[1].power == 1 else 0))[1]
-
-
-def _powered(values: Floats, power: float) -> Floats:
-    return values if power == 1 else np.sign(values) * np.abs(values) ** power
-
-
-def _fit(triples: Triples, power: float) -> tuple[float, Gauge]:
     unit = float(np.median(np.abs(triples.inner[triples.inner != 0])))
-    left, inner, right = values = _powered(np.stack(triples[:3]) / unit, power)
+    likelihood, gauge = _fit(triples, straighten or Straightening(unit))
+    slopes = np.diff(gauge.distances) / np.diff(gauge.knots)
+    if straighten or slopes.max() < 3 * slopes.min():
+        return gauge
+    others = [*(Straightening(unit, power) for power in _POWERS), Straightening(ceiling, 1, True)]
+    # Another form must earn its place against the plain margin.
+    fits = [(likelihood + 4, gauge), *(_fit(triples, other) for other in others)]
+    return max(fits, key=lambda fit: fit[0])[1]
+
+
+def _fit(triples: Triples, straighten: Straightening) -> tuple[float, Gauge]:
+    left, inner, right = values = straighten(np.stack(triples[:3]))
     order = np.sort(inner)
     cuts = order[(np.arange(1, _PIECES) * len(order)) // _PIECES]
     knots = np.unique([min(values.min(), 0), *cuts, values.max()])
@@ -106,11 +126,11 @@ def _fit(triples: Triples, power: float) -> tuple[float, Gauge]:
         freedom = float(_FREEDOMS[np.argmax(likelihoods)])
         trust = (freedom + 1) / (freedom + squares)
 
-    steepness = power * np.maximum(np.abs(inner), 1e-6) ** (1 - 1 / power)
-    likelihood = likelihoods.max() + np.log((rises / widths)[piece] * steepness).sum()
+    log_slopes = np.log(rises / widths)[piece] + straighten.log_slope(triples.inner)
+    likelihood = likelihoods.max() + log_slopes.sum()
     distances = np.concatenate([[0], np.cumsum(rises)])
     distances -= np.interp(0, knots, distances)
-    return float(likelihood), Gauge(unit, power, knots, distances, freedom)
+    return float(likelihood), Gauge(straighten, knots, distances, freedom)
 
 
 def _most_likely_rises(gram: Floats, counts: Floats, rises: Floats) -> Floats:

@@ -20,6 +20,7 @@ PIECEWISE_STEPS = 128
 _NO_HIT_FACTOR = 6.0
 # ψ and μ may each be this many times less accurate than τ, in which their errors cancel.
 _SLACK = 2.5
+_FEWEST_PATHS = 600
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,14 @@ def estimate_heat(
         goal = replace(goal, atol=1)
     needs_grid = plan.piecewise_constant or plan.gauge is None
     steps = goal.steps or (PIECEWISE_STEPS if needs_grid else None)
-    forks = plan.saw_wrong and not needs_grid and site.dim > LOW_DIMENSION and (steps or 8) >= 8
+    # Forks are shared out by the guess, so they need a margin whose scale is fairly even.
+    readable = plan.gauge is not None and plan.gauge.freedom > 4 and not plan.piecewise_constant
+    forks = readable and plan.saw_wrong and site.dim > LOW_DIMENSION and (steps or 8) >= 8
     sampler = (ForkingSampler if forks else WholePathSampler)(
         site, sigma, steps, goal.with_volume, plan.tilt, plan.gauge, plan.triples, stream.child(1)
     )
     tally, spent_on_pilot = sampler.tally, site.evaluations
-    fewest = round(1000 * min(goal.effort, 1))
-    wanted, plain_paths, reached = fewest // 2, 0.0, False
+    wanted, plain_paths, reached = _FEWEST_PATHS, 0.0, False
     while not reached:
         cost = (site.evaluations - spent_on_pilot) / tally.count if tally.count else 4.0
         affordable = int((site.budget - site.evaluations) / (1.25 * cost))
@@ -80,27 +82,27 @@ def estimate_heat(
             break
         plain_paths += rows / largest_weight
         if tally.count >= wanted:
-            shortfall = max(_shortfall(tally, goal, site.dim, plain_paths), fewest / tally.count)
+            shortfall = _shortfall(tally, goal, site.dim, plain_paths)
             reached = shortfall <= 1
             # Growing by at most a factor keeps an early fluke from fixing the sample size.
             wanted = int(tally.count * np.clip(shortfall, 1.08, 2))
     if tally.count == 0:
         raise BudgetSpentError
-    bound = _NO_HIT_FACTOR / plain_paths if tally.sums[PSI] == 0 else float("nan")
+    bound = _NO_HIT_FACTOR / plain_paths if tally.sums[PSI] <= 0 else float("nan")
     return HeatEstimate(tally, steps, reached, min(bound, 1), sampler.unresolved / tally.count)
 
 
 def _shortfall(tally: Tally, goal: Goal, dim: int, plain_paths: float) -> float:
     """How many times more paths the goal needs; at most 1 when it is met."""
     too_few_to_rule_out = _NO_HIT_FACTOR / plain_paths / goal.atol if goal.atol else np.inf
-    if tally.sums[PSI] == 0 or (goal.with_volume and tally.products[MU, MU] == 0):
+    if tally.sums[PSI] <= 0 or (goal.with_volume and tally.sums[MU] <= 0):
         return too_few_to_rule_out
     # A standard error that rests on a handful of hits cannot be trusted, however small it is.
     hits = min(tally.effective_hits(q) for q in ((PSI, MU) if goal.with_volume else (PSI,)))
-    too_few_hits = 30 / max(hits, 1)
+    too_few_hits = 50 / max(hits, 1)
     if goal.with_volume:
         error = tally.relative_error(saturation_exponent(dim)) / goal.rtol
-        apart = (tally.errors[:2] / np.maximum(tally.means[:2], 1e-300)).max() / goal.rtol / _SLACK
+        apart = (tally.errors[:2] / tally.means[:2]).max() / goal.rtol / _SLACK
         return max(error**2, apart**2, too_few_hits)
     error = tally.errors[PSI] / max(goal.rtol * tally.means[PSI], goal.atol)
     return max(error**2, min(too_few_hits, too_few_to_rule_out))

@@ -10,7 +10,7 @@ from empirical._estimate.directions import by_gradients, first_tilt
 from empirical._estimate.gauge import Gauge, Triples, fit_gauge
 from empirical._estimate.site import Floats, Site, Task, take
 from empirical._estimate.streams import Stream
-from empirical._estimate.tilt import Tilt, untilted
+from empirical._estimate.tilt import Draws, Tilt, untilted
 
 _DIVE_DEPTH = 9
 
@@ -30,32 +30,65 @@ def run_pilot(
     if tilt is None:
         tilt = yield from first_tilt(site, sigma, effort, stream.child(0))
     rows = round(320 * effort)
-    importance = tilt.shares.reshape(-1, len(tilt.shifts)).sum(axis=1)
-    for reach in (1, 2, 4):  # Longer shifts, for a boundary far out in the tail.
-        tilt = Tilt.along(tilt.directions, importance, reach)
-        offsets, projections, weights = tilt.draw(site, rows, stream.child(1, reach))
-        margin = (yield from site.ask(site.displaced(offsets, sigma))).margin
-        saw_wrong = bool((margin <= 0).any())
-        if saw_wrong or len(importance) == 0:
-            break
+    tilt, draws, margin, reach = yield from _reach_boundary(
+        site, sigma, tilt, rows, stream.child(1)
+    )
+    refined = reach > 1 and site.has_gradients
+    if refined:
+        # Gradients taken far from the boundary may have pointed askew. Take them on it.
+        wrong = np.flatnonzero(margin <= 0)[: rows // 10]
+        on_boundary = yield from _pull_back(site, sigma, take(draws.offsets, wrong))
+        if found := (yield from by_gradients(site, on_boundary, sigma)):
+            again = _reach_boundary(site, sigma, Tilt.along(*found), rows, stream.child(5))
+            tilt, draws, margin, reach = yield from again
+    offsets, projections, weights = draws
+    saw_wrong = bool((margin <= 0).any())
 
     order = np.argsort(margin, kind="stable")
     elite = order[: max(int((margin <= 0).sum()), rows // 6)]
     if saw_wrong:
         tilt = tilt.fitted(projections, np.where(margin <= margin[elite[-1]], weights, 0))
-    # Favour heavy draws: they show what the tilt has missed so far.
-    keys = stream.child(2).host().exponential(size=len(elite)) / np.sqrt(weights[elite])
-    elite = elite[np.argsort(keys)]
+    # Take gradients near the boundary, where no scaling of the margin turns them, and favour heavy
+    # draws, which show what the tilt has missed so far.
+    near = np.argsort(np.abs(margin), kind="stable")[: rows // 3]
+    near = near[
+        np.argsort(stream.child(2).host().exponential(size=len(near)) / weights[near] ** 0.5)
+    ]
     if not saw_wrong:
         tilt = untilted(site)
-    elif found := (yield from by_gradients(site, take(offsets, elite[: rows // 4]), sigma)):
+    elif not refined and (
+        found := (yield from by_gradients(site, take(offsets, near[: rows // 4]), sigma))
+    ):
         tilt = tilt.turned(*found) if len(tilt.shares) else Tilt.along(*found)
 
-    divers = elite[: max(round(20 * effort), 12)]
+    divers = stream.child(4).host().permutation(elite)[: max(round(20 * effort), 16)]
     ends = site.displaced(take(offsets, divers), sigma)
     levels = yield from _dive(site, ends, margin[divers], sigma, stream.child(3))
     triples = Triples.joined(levels)
     return Plan(tilt, fit_gauge(triples), triples, _has_plateaus(levels), saw_wrong)
+
+
+def _reach_boundary(
+    site: Site, sigma: float, tilt: Tilt, rows: int, stream: Stream
+) -> Task[tuple[Tilt, Draws, Floats, int]]:
+    """Draw with longer and longer shifts until some endpoints are wrong."""
+    for reach in (1, 2, 4):
+        tilt = Tilt.along(tilt.directions, tilt.importance, reach)
+        draws = tilt.draw(site, rows, stream.child(reach))
+        margin = (yield from site.ask(site.displaced(draws.offsets, sigma))).margin
+        if (margin <= 0).sum() >= 5 or len(tilt.shares) == 0:
+            break
+    return tilt, draws, margin, reach
+
+
+def _pull_back(site: Site, sigma: float, offsets: torch.Tensor) -> Task[torch.Tensor]:
+    """Bisect each wrong endpoint's ray for the boundary."""
+    share = np.ones(len(offsets))
+    for halving in range(1, 8):
+        trial = share - 0.5**halving
+        margin = (yield from site.ask(site.displaced(offsets, sigma * trial))).margin
+        share = np.where(margin <= 0, trial, share)
+    return offsets * site.column(share)
 
 
 def _dive(
@@ -65,11 +98,11 @@ def _dive(
     left, right = site.origin.expand_as(ends), ends
     left_margin, right_margin = np.full(len(ends), site.margin), end_margins
     half = np.full(len(ends), 0.5)
-    levels = []
+    levels, generator = [], stream.generator(ends.device)
     for depth in range(_DIVE_DEPTH):
         duration = half**depth
         spread = sigma * np.sqrt(duration) / 2
-        points = bridge_points(site, left, right, half, spread, stream.child(depth))
+        points = bridge_points(site, left, right, half, spread, generator)
         margin = (yield from site.ask(points)).margin
         levels.append(Triples(left_margin, margin, right_margin, half, duration))
         go_left = (margin <= 0) | ((right_margin > 0) & (left_margin < right_margin))

@@ -32,7 +32,7 @@ def find_radius(site: Site, volume: float, effort: float, stream: Stream) -> Tas
         return None
     sigma = radius / np.sqrt(site.dim)
     tilt = yield from first_tilt(site, sigma, effort, stream.child(1))
-    wanted = 24 * effort
+    wanted = 32 * effort
     for attempt in range(_ATTEMPTS):
         rays, weights = yield from _wrong_rays(
             site, tilt, radius, volume, wanted, stream.child(2, attempt)

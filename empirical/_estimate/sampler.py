@@ -19,7 +19,9 @@ from empirical._estimate.tilt import Tilt
 _STAKE = 0.45
 _FORK_TIME = 0.87
 _BRANCHES_A_TRUNK = 1.4
-_LEAST_BRANCHING = 0.002
+_LEAST_BRANCHING = 0.01
+# Under a strong tilt, the few unshifted paths are heavy and would take all the effort.
+_MOST_WORTH = 40.0
 _MOST_REMEMBERED = 8192
 
 
@@ -72,8 +74,8 @@ class Sampler:
         stakes: Floats,
         stream: Stream,
     ) -> Task[_Stretch]:
-        # Even the lightest path keeps a chance of being searched.
-        stakes = np.maximum(_STAKE * stakes, 1e-6)
+        # Searching likely crossings for certain is cheap, and spares the error bars rare large weights.
+        stakes = np.maximum(_STAKE * np.minimum(stakes, _MOST_WORTH), np.minimum(2 * stakes, 3))
         search = BridgeSearch(
             self.site, self.sigma, self.gauge, self.steps, stakes, stream, self._blind_chance
         )
@@ -81,7 +83,7 @@ class Sampler:
         if self.gauge and search.triples and len(self.triples.inner) < 500:
             self.triples = Triples.joined([self.triples, *search.triples])
             if len(self.triples.inner) >= 500:
-                self.gauge = fit_gauge(self.triples, self.gauge.power) or self.gauge
+                self.gauge = fit_gauge(self.triples, self.gauge.straighten) or self.gauge
         wrong = ends.margin <= 0
         return _Stretch(
             wrong + search.caught, np.where(wrong, rival, search.rivals), search.unresolved
@@ -126,7 +128,10 @@ class WholePathSampler(Sampler):
         chance = np.where(wrong, 1, self._blind_chance)
         if self.gauge:
             start = self.gauge.distance(self.site.margin)
-            chance = crossing_chance(start, self.gauge.distance(margin), 1.0, self.gauge.freedom)
+            chance = crossing_chance(start, self.gauge.distance(margin), 1.0, freedom=256)
+        if self.gauge and self.gauge.freedom <= 8 and wrong.sum() >= 10:
+            # An uneven margin is small far from the boundary too: go by the wrong endpoints.
+            chance = 2.0 * wrong
         psi = float(np.mean(weights * chance))
         if self.tally.effective_hits(0) > 20:
             psi = float(self.tally.means[0])
@@ -173,8 +178,8 @@ class ForkingSampler(Sampler):
 
         # After a hit a branch needs no search, so it is cheap and the trunk can afford more.
         promise = np.where(trunk.hit > 0, 0.7, self._promise(margin, 1 - fork))
-        rates = self._worth * weights * promise
-        rates = np.maximum(rates * min(1, 3 * rows / rates.sum()), 1e-6)
+        rates = np.minimum(self._worth * weights, _MOST_WORTH) * promise
+        rates = np.maximum(rates * min(1, 3 * rows / max(rates.sum(), 1)), _LEAST_BRANCHING)
         counts = (rates + stream.child(1).host().random(rows)).astype(np.int64)
         parents = np.repeat(np.arange(rows), counts)
 
@@ -218,23 +223,30 @@ class ForkingSampler(Sampler):
         if near.sum() > 50:
             self._drift = min(float((end - start)[near].mean()), 0)
 
-    def _chance(self, margin: Floats, remaining: float) -> Floats:
+    def _chance(self, margin: Floats, remaining: float, freedom: float) -> Floats:
         """The guessed chance that a branch from this margin hits."""
         assert self.gauge
         gap = np.maximum(self.gauge.distance(margin) + self._drift, 0)
-        peak = crossing_chance(gap / 2, gap / 2, remaining, self.gauge.freedom)
+        peak = crossing_chance(gap / 2, gap / 2, remaining, freedom)
         return peak / (1 + 0.8 * gap / np.sqrt(remaining))
 
     def _promise(self, margin: Floats, remaining: float) -> Floats:
         """Neyman's allocation: a branch's standard deviation over the root of its cost."""
-        chance = self._chance(margin, remaining)
-        return np.maximum((chance / (1 + 5 * chance)) ** 0.5, _LEAST_BRANCHING)
+        assert self.gauge
+        chance = self._chance(margin, remaining, self.gauge.freedom)
+        return np.sqrt(chance / (1 + 5 * chance))
 
     def _learn(
         self, projections: Floats, weights: Floats, margin: Floats, remaining: float
     ) -> None:
-        self._worth = _BRANCHES_A_TRUNK / np.mean(weights * self._promise(margin, remaining))
-        self.tilt = self.tilt.fitted(projections, weights * self._chance(margin, remaining) ** 1.5)
+        promise = self._promise(margin, remaining)
+        self._worth = _BRANCHES_A_TRUNK / np.mean(weights * promise)
+        for _ in range(5):  # Make up for what the cap takes away.
+            rates = np.minimum(self._worth * weights, _MOST_WORTH) * promise
+            self._worth *= min(_BRANCHES_A_TRUNK / rates.mean(), 4)
+        # A cautious guess gives every far path some chance, and would drag the tilt back to them.
+        chance = self._chance(margin, remaining, freedom=256)
+        self.tilt = self.tilt.fitted(projections, weights * chance**1.5)
 
 
 def _mirrored_noise(site: Site, counts: Integers, stream: Stream) -> torch.Tensor:

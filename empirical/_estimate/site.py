@@ -59,7 +59,7 @@ class Site:
 
     @property
     def dim(self) -> int:
-        return len(self.origin)
+        return self.origin.shape[0]
 
     @property
     def block_rows(self) -> int:
@@ -89,7 +89,7 @@ class Site:
         return torch.add(self.origin, offsets, alpha=scale)
 
     def column(self, values: Floats) -> torch.Tensor:
-        return torch.from_numpy(values).to(self.origin)[:, None]
+        return torch.from_numpy(values[:, None]).to(self.origin)
 
 
 def take(rows: torch.Tensor, which: Integers) -> torch.Tensor:

@@ -48,6 +48,11 @@ class Tilt:
         return Tilt(directions, self.shifts, _scaled(shares, self.shares.sum()))
 
     @property
+    def importance(self) -> Floats:
+        """Each direction's share."""
+        return self.shares.reshape(-1, len(self.shifts)).sum(axis=1)
+
+    @property
     def largest_weight(self) -> float:
         return float(1 / (1 - self.shares.sum()))
 
