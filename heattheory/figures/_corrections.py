@@ -26,7 +26,7 @@ def isocapacity_constant() -> Figure:
 def step_bias() -> Figure:
     """How much of ψ a path sees when it is looked at only after each step."""
     figure, panel = new_figure(width=6.4, height=4)
-    steps = np.unique(np.geomspace(1, 3000, 16).round())
+    steps = np.unique(np.geomspace(1, 1000, 13).round())
     for gamma in (0.1, 0.01, 0.001):
         distance = ht.isoperimetric_bound(gaussian_measure=gamma, time=1)
         seen = ht.walk_hitting_probability(distance=distance, time=1, steps=steps)
@@ -36,5 +36,5 @@ def step_bias() -> Figure:
     panel.text(370, 0.51, "400 steps", color=GREY, ha="right")
     panel.set(title="A discrete walk misses crossings of a flat boundary")
     panel.set(xlabel="steps", ylabel="ψ of the walk / ψ of the continuous path")
-    panel.legend(loc="center right")
+    panel.legend(loc="upper left", bbox_to_anchor=(0, 0.93))
     return figure
