@@ -69,6 +69,11 @@ class Gauge:
     freedom: float
     """Degrees of freedom of the residuals' Student law: few when the local scale varies."""
 
+    @property
+    def is_even(self) -> bool:
+        """Whether the margin as given is close to a distance, as a network's usually is."""
+        return self.freedom > 4 and self.straighten.power == 1 and not self.straighten.squashed
+
     def distance(self, margins: Floats | float) -> Floats:
         return np.interp(self.straighten(np.asarray(margins)), self.knots, self.distances)
 

@@ -62,7 +62,7 @@ def estimate_heat(
     needs_grid = plan.piecewise_constant or plan.gauge is None
     steps = goal.steps or (PIECEWISE_STEPS if needs_grid else None)
     # Forks are shared out by the guess, so they need a margin whose scale is fairly even.
-    readable = plan.gauge is not None and plan.gauge.freedom > 4 and not plan.piecewise_constant
+    readable = plan.gauge is not None and plan.gauge.is_even and not plan.piecewise_constant
     forks = readable and plan.saw_wrong and site.dim > LOW_DIMENSION and (steps or 8) >= 8
     sampler = (ForkingSampler if forks else WholePathSampler)(
         site, sigma, steps, goal.with_volume, plan.tilt, plan.gauge, plan.triples, stream.child(1)

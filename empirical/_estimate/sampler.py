@@ -129,8 +129,9 @@ class WholePathSampler(Sampler):
         if self.gauge:
             start = self.gauge.distance(self.site.margin)
             chance = crossing_chance(start, self.gauge.distance(margin), 1.0, freedom=256)
-        if self.gauge and self.gauge.freedom <= 8 and wrong.sum() >= 10:
-            # An uneven margin is small far from the boundary too: go by the wrong endpoints.
+        # An uneven margin is small far from the boundary too: go by the wrong endpoints.
+        unguided = (self.gauge is None or self.gauge.freedom <= 16) and wrong.sum() >= 10
+        if unguided:
             chance = 2.0 * wrong
         psi = float(np.mean(weights * chance))
         if self.tally.effective_hits(0) > 20:
@@ -147,6 +148,8 @@ class WholePathSampler(Sampler):
             effect = power**2 * psi_effect + in_ball * (1.1 / mu - 2 * power * chance / psi) / mu
             effect = np.maximum(effect, 0.2 * psi_effect)
         self.tilt = self.tilt.fitted(projections, weights * effect)
+        if unguided:
+            self.tilt = self.tilt.shortened()
         variance = np.mean(weights * self.tilt.weights(projections) * psi_effect)
         self._worth = 1 / (psi * np.sqrt(variance))
 

@@ -47,6 +47,14 @@ class Tilt:
         shares = np.outer(importance, by_shift).ravel()
         return Tilt(directions, self.shifts, _scaled(shares, self.shares.sum()))
 
+    def shortened(self) -> "Tilt":
+        """Move half of each share to shorter shifts, for the paths that hit and turn back."""
+        shares = self.shares.reshape(-1, len(self.shifts)) / 2
+        moved = np.zeros_like(shares)
+        moved[:, :-2] = shares[:, 2:]
+        moved[:, 0] += shares[:, :2].sum(axis=1)
+        return replace(self, shares=(shares + moved).ravel())
+
     @property
     def importance(self) -> Floats:
         """Each direction's share."""
