@@ -1,0 +1,119 @@
+"""The cross-check rejects what it should, and resumes.
+
+All draws are seeded. With fresh seeds, a test of a sound estimator below would raise a false
+alarm about once in a hundred: eight tests at the level 0.001, and limits 3.5 or more standard
+errors wide.
+"""
+
+import inspect
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import empirical
+import heattheory as ht
+from verification import Verdict, _crosscheck, find
+from verification._cases import SHAPES
+from verification._networks import lenet_sites
+from verification._statistics import matches
+
+
+def test_every_shape_of_the_library_is_a_case():
+    public = [getattr(ht, name) for name in ht.__all__]
+    kinds = {kind for kind in public if inspect.isclass(kind) and issubclass(kind, ht.Shape)}
+    assert {type(make(3)) for make in SHAPES.values()} == kinds - {ht.Shape}
+    assert set(_crosscheck._QUICK_DIMS) == set(SHAPES)
+
+
+@pytest.fixture
+def sound():
+    """A thorough run's table, from an ideal estimator."""
+    rows = [
+        (name, dim, quantity)
+        for name in SHAPES
+        for dim, count in _crosscheck._THOROUGH_RUNS.items()
+        for quantity in count * list(_crosscheck.QUANTITIES)
+    ]
+    noise = np.random.default_rng(0).normal(size=len(rows))
+    table = pd.DataFrame(rows, columns=["shape", "dim", "quantity"])
+    return table.assign(status="ok", exact=2.0, error=0.06, estimate=2 + 0.06 * noise)
+
+
+@pytest.fixture
+def judge(monkeypatch):
+    def failures(claim, table):
+        monkeypatch.setattr("verification._statements.estimator.runs", lambda effort: table)
+        return [step.text for step in find(claim).check(thorough=True).steps if not step.holds]
+
+    return failures
+
+
+def test_a_sound_estimator_passes(sound, judge):
+    assert judge("estimator-bias", sound) == []
+    assert judge("estimator-errors", sound) == []
+
+
+def test_a_small_bias_of_one_shape_is_found_by_pooling(sound, judge):
+    sound.loc[(sound["shape"] == "Cone") & (sound.quantity == "psi"), "estimate"] *= 0.98
+    assert any(
+        text.startswith("Pooled") and "ψ of Cone" in text for text in judge("estimator-bias", sound)
+    )
+
+
+def test_a_bias_in_one_dimension_is_found(sound, judge):
+    chosen = (sound["shape"] == "Ball") & (sound.dim == 3072) & (sound.quantity == "tau")
+    sound.loc[chosen, "estimate"] *= 1.055
+    assert "τ of Ball at n = 3,072" in judge("estimator-bias", sound)[0]
+
+
+@pytest.mark.parametrize("factor", [0.85, 1.15])
+def test_standard_errors_off_by_a_seventh_are_found(sound, judge, factor):
+    assert len(judge("estimator-errors", sound.assign(error=factor * sound.error))) == 4
+
+
+def test_a_run_without_an_answer_is_not_averaged_away(sound, judge):
+    sound.loc[3, ["status", "estimate", "error"]] = "failed", np.nan, np.nan
+    assert judge("estimator-bias", sound)
+    assert judge("estimator-errors", sound)
+
+
+def test_the_step_bias_of_a_real_walk_is_found(monkeypatch):
+    monkeypatch.setattr(empirical, "measure", partial(empirical.measure, steps=16))
+    table = _crosscheck._case("HalfSpace", 100, 1, 3, 0.05)
+    monkeypatch.setattr("verification._statements.estimator.runs", lambda effort: table)
+    finding = find("estimator-bias").check()
+    assert finding.verdict is Verdict.UNDECIDED
+    assert "of HalfSpace" in finding.scope
+
+
+def test_resuming_measures_only_what_is_missing(tmp_path, monkeypatch):
+    seeds, measure = [], empirical.measure
+
+    def counted(*arguments, **options):
+        seeds.append(options["seed"])
+        return measure(*arguments, **options)
+
+    monkeypatch.setattr(empirical, "measure", counted)
+    run = partial(_crosscheck._case, "HalfSpace", 10, size=2, rtol=0.2, out=tmp_path)
+    run(batches=1)
+    resumed = run(batches=2)
+    assert len(seeds) == len(set(seeds)) == 2
+    assert resumed.estimate.is_unique
+
+    monkeypatch.setattr(_crosscheck, "_version", lambda: "other-code")
+    pd.testing.assert_frame_equal(run(batches=2), resumed)
+    assert len(seeds) == 4
+
+
+def test_a_mean_is_held_to_its_standard_error():
+    draws = np.random.default_rng(0).normal(size=10_000)
+    assert matches("", draws, 0).holds
+    assert not matches("", draws, 0.08).holds
+
+
+def test_published_lenet_against_plain_draws(data_folder):
+    (site,) = lenet_sites(data_folder, count=1, names=("noisy_0.4",))
+    assert site.row.label == 7
+    assert site.ends_wrong.mean() == pytest.approx(site.row.gamma, rel=0.4)  # 4.5 standard errors

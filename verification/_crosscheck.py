@@ -1,0 +1,130 @@
+"""Repeated runs of the estimator on shapes with exact answers, and their statistics."""
+
+from __future__ import annotations
+
+import hashlib
+import zlib
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from verification._cases import SHAPES
+from verification._claim import Effort
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+QUANTITIES = {"psi": "ψ", "mu": "μ", "gamma": "γ", "tau": "τ"}
+# Runs a case, by dimension. At this rtol a case's mean has a standard error of 0.6% or 0.75%,
+# against a limit of 3%, and a shape's of 0.28%, against 1%.
+_THOROUGH_RUNS = {2: 24, 3: 24, 10: 24, 100: 24, 3072: 16}
+THOROUGH_RTOL, QUICK_RTOL = 0.03, 0.05
+# The runs of a batch share one random orientation of the shape.
+_THOROUGH_BATCH, _QUICK_BATCH = 8, 2
+# The default run meets each shape in one dimension.
+_QUICK_DIMS = {
+    "HalfSpace": 3072,
+    "Slab": 100,
+    "SlabExterior": 10,
+    "Ball": 100,
+    "BallExterior": 100,
+    "Shell": 2,
+    "BoxExterior": 3,
+    "Wedge": 2,
+    "Cone": 10,
+    "Cylinder": 3,
+    "Spike": 10,
+    "Cuboid": 10,
+}
+
+
+@cache
+def runs(effort: Effort) -> pd.DataFrame:
+    """One row for each run and quantity: shape, dim, status, quantity, estimate, error, exact."""
+    import pandas as pd
+
+    if effort.thorough:
+        cases = [
+            _case(name, dim, count // _THOROUGH_BATCH, _THOROUGH_BATCH, THOROUGH_RTOL, effort.out)
+            for dim, count in _THOROUGH_RUNS.items()
+            for name in SHAPES
+        ]
+    else:
+        cases = [_case(name, _QUICK_DIMS[name], 1, _QUICK_BATCH, QUICK_RTOL) for name in SHAPES]
+    return pd.concat(cases, ignore_index=True)
+
+
+def _case(
+    name: str, dim: int, batches: int, size: int, rtol: float, out: Path | None = None
+) -> pd.DataFrame:
+    import pandas as pd
+
+    shape = SHAPES[name](dim)
+    exact = {
+        "psi": shape.hitting_probability(1 / dim),
+        "mu": shape.relative_volume(1.0),
+        "gamma": shape.gaussian_measure(1 / dim),
+        "tau": shape.saturation(1.0),
+    }
+    table = pd.concat(_batch(name, dim, number, size, rtol, out) for number in range(batches))
+    return pd.concat(
+        table[["status"]].assign(
+            shape=name, dim=dim, quantity=q, estimate=table[q], error=table[f"{q}_se"], exact=truth
+        )
+        for q, truth in exact.items()
+    )
+
+
+def _batch(
+    name: str, dim: int, number: int, size: int, rtol: float, out: Path | None
+) -> pd.DataFrame:
+    import pandas as pd
+
+    import empirical
+
+    path = out / _version() / f"{name}-{dim}-{number}.parquet" if out else None
+    if path and path.exists():
+        return pd.read_parquet(path)
+    seed = zlib.crc32(f"{name} {dim} {number} {rtol}".encode())
+    table = empirical.measure(
+        empirical.as_classifier(SHAPES[name](dim), seed=seed),
+        np.zeros((size, dim), dtype=np.float32),
+        np.zeros(size, dtype=int),
+        radius=1.0,
+        rtol=rtol,
+        seed=seed,
+        batch_size=max(256, 2**19 // max(dim, 128)),
+    ).table
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        table.to_parquet(partial)
+        partial.replace(path)
+    return table
+
+
+@cache
+def _version() -> str:
+    """A digest of the code behind a stored run, so that resuming never mixes two versions."""
+    import empirical
+    import heattheory
+
+    digest = hashlib.sha256()
+    sources = [Path(__file__), Path(__file__).with_name("_cases.py")]
+    for package in (empirical, heattheory):
+        sources += sorted(Path(package.__path__[0]).rglob("*.py"))
+    for source in sources:
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+def biases(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """The mean relative ``bias`` of each quantity and its standard ``error``, in each group."""
+    relative = table.assign(
+        bias=table.estimate / table.exact - 1, variance=(table.error / table.exact) ** 2
+    )
+    groups = relative.groupby([*by, "quantity"], sort=False)
+    means = groups[["bias", "variance"]].mean()
+    return means.assign(error=np.sqrt(means.variance / groups.size()))[["bias", "error"]]
