@@ -21,6 +21,15 @@ def _two_walls(dim: int) -> ht.Shape:
     return ht.SlabExterior(dim=dim, distance=near, width=near + far)
 
 
+def _spike(dim: int) -> ht.Shape:
+    """Half of the paths end beyond its side, and in high dimension a few in a hundred.
+
+    There, a side at the rim of the ball makes μ ten times as dear to estimate.
+    """
+    radius = sqrt(1 - 1 / dim) + (1.5 / sqrt(dim) if dim > 100 else 0)
+    return ht.Spike(dim=dim, distance=0, radius=radius, length=1 / sqrt(dim))
+
+
 def _movable(make: Callable[[int], ht.Shape]) -> Callable[[int], ht.Shape]:
     return lambda dim: make(dim).at_volume(_VOLUME)
 
@@ -37,9 +46,7 @@ SHAPES: Mapping[str, Callable[[int], ht.Shape]] = {
     "Wedge": _movable(lambda n: ht.Wedge(dim=n, distance=0, angle=pi / 2)),
     "Cone": _movable(lambda n: ht.Cone(dim=n, distance=0, angle=pi - 2 / sqrt(n))),
     "Cylinder": _movable(lambda n: ht.Cylinder(dim=n, distance=0, radius=sqrt(n) / 2)),
-    "Spike": _movable(
-        lambda n: ht.Spike(dim=n, distance=0, radius=sqrt(1 - 1 / n), length=1 / sqrt(n))
-    ),
+    "Spike": _movable(_spike),
     # A cuboid's ψ is exact only where its bounds meet, and that takes a wide face.
     "Cuboid": _movable(
         lambda n: ht.Cuboid(dim=n, distance=0, sides=[1 / sqrt(n)] + (n - 1) * [14 / sqrt(n)])

@@ -17,12 +17,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 QUANTITIES = {"psi": "ψ", "mu": "μ", "gamma": "γ", "tau": "τ"}
-# Runs a case, by dimension. At this rtol a case's mean has a standard error of 0.6% or 0.75%,
-# against a limit of 3%, and a shape's of 0.28%, against 1%.
-_THOROUGH_RUNS = {2: 24, 3: 24, 10: 24, 100: 24, 3072: 16}
 THOROUGH_RTOL, QUICK_RTOL = 0.03, 0.05
+# The standard error wanted of a case's mean, by dimension. The 3% allowed to a case is then 3.5 or
+# more standard errors, and so is the 1% allowed to a shape. The dear dimension gets the least.
+_CASE_ERRORS = {2: 0.006, 3: 0.006, 10: 0.006, 100: 0.006, 3072: 0.0085}
 # The runs of a batch share one random orientation of the shape.
-_THOROUGH_BATCH, _QUICK_BATCH = 8, 2
+_THOROUGH_BATCH, _QUICK_BATCH = 4, 2
+_MOST_BATCHES = 32
 # The default run meets each shape in one dimension.
 _QUICK_DIMS = {
     "HalfSpace": 3072,
@@ -47,18 +48,19 @@ def runs(effort: Effort) -> pd.DataFrame:
 
     if effort.thorough:
         cases = [
-            _case(name, dim, count // _THOROUGH_BATCH, _THOROUGH_BATCH, THOROUGH_RTOL, effort.out)
-            for dim, count in _THOROUGH_RUNS.items()
+            _case(name, dim, _THOROUGH_BATCH, THOROUGH_RTOL, error, effort.out)
+            for dim, error in _CASE_ERRORS.items()
             for name in SHAPES
         ]
     else:
-        cases = [_case(name, _QUICK_DIMS[name], 1, _QUICK_BATCH, QUICK_RTOL) for name in SHAPES]
+        cases = [_case(name, _QUICK_DIMS[name], _QUICK_BATCH, QUICK_RTOL) for name in SHAPES]
     return pd.concat(cases, ignore_index=True)
 
 
 def _case(
-    name: str, dim: int, batches: int, size: int, rtol: float, out: Path | None = None
+    name: str, dim: int, size: int, rtol: float, error: float = 1, out: Path | None = None
 ) -> pd.DataFrame:
+    """Enough batches of ``size`` runs that each mean has at most this relative ``error``."""
     import pandas as pd
 
     shape = SHAPES[name](dim)
@@ -68,7 +70,11 @@ def _case(
         "gamma": shape.gaussian_measure(1 / dim),
         "tau": shape.saturation(1.0),
     }
-    table = pd.concat(_batch(name, dim, number, size, rtol, out) for number in range(batches))
+    first = _batch(name, dim, 0, size, rtol, out)
+    # The count comes from the first batch's stated errors, never from a distance to the truth.
+    variance = max(((first[f"{q}_se"] / first[q]) ** 2).mean() for q in QUANTITIES)
+    count = int(min(np.ceil(np.nan_to_num(variance) / error**2 / size), _MOST_BATCHES))
+    table = pd.concat([first, *(_batch(name, dim, k, size, rtol, out) for k in range(1, count))])
     return pd.concat(
         table[["status"]].assign(
             shape=name, dim=dim, quantity=q, estimate=table[q], error=table[f"{q}_se"], exact=truth

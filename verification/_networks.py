@@ -56,7 +56,7 @@ def lenet_sites(folder: Path, count: int, names: tuple[str, ...] = _LENETS) -> I
         # Weight decay left these too small to matter, and their subnormal products are very slow.
         for weights in model.requires_grad_(False).parameters():
             weights[weights.abs() < 1e-20] = 0
-        yield from _measure(f"{name} LeNet", model, images.astype(np.float32) / 255)
+        yield from _measure(f"LeNet ({name})", model, images.astype(np.float32) / 255)
 
 
 def _train(hidden: tuple[int, ...], images: np.ndarray, labels: np.ndarray) -> nn.Module:

@@ -1,11 +1,11 @@
 """The cross-check rejects what it should, and resumes.
 
-All draws are seeded. With fresh seeds, a test of a sound estimator below would raise a false
-alarm about once in a hundred: eight tests at the level 0.001, and limits 3.5 or more standard
-errors wide.
+All draws are seeded. With fresh seeds, the sound estimator below would raise a false alarm about
+five times in a hundred: eight tests at the level 0.001, and 96 limits 3.5 standard errors wide.
 """
 
 import inspect
+import json
 from functools import partial
 
 import numpy as np
@@ -14,6 +14,7 @@ import pytest
 
 import empirical
 import heattheory as ht
+from heattheory.cli import main
 from verification import Verdict, _crosscheck, find
 from verification._cases import SHAPES
 from verification._networks import lenet_sites
@@ -33,8 +34,8 @@ def sound():
     rows = [
         (name, dim, quantity)
         for name in SHAPES
-        for dim, count in _crosscheck._THOROUGH_RUNS.items()
-        for quantity in count * list(_crosscheck.QUANTITIES)
+        for dim, error in _crosscheck._CASE_ERRORS.items()
+        for quantity in round((0.03 / error) ** 2) * list(_crosscheck.QUANTITIES)
     ]
     noise = np.random.default_rng(0).normal(size=len(rows))
     table = pd.DataFrame(rows, columns=["shape", "dim", "quantity"])
@@ -81,7 +82,7 @@ def test_a_run_without_an_answer_is_not_averaged_away(sound, judge):
 
 def test_the_step_bias_of_a_real_walk_is_found(monkeypatch):
     monkeypatch.setattr(empirical, "measure", partial(empirical.measure, steps=16))
-    table = _crosscheck._case("HalfSpace", 100, 1, 3, 0.05)
+    table = _crosscheck._case("HalfSpace", 100, 3, 0.05)
     monkeypatch.setattr("verification._statements.estimator.runs", lambda effort: table)
     finding = find("estimator-bias").check()
     assert finding.verdict is Verdict.UNDECIDED
@@ -97,14 +98,26 @@ def test_resuming_measures_only_what_is_missing(tmp_path, monkeypatch):
 
     monkeypatch.setattr(empirical, "measure", counted)
     run = partial(_crosscheck._case, "HalfSpace", 10, size=2, rtol=0.2, out=tmp_path)
-    run(batches=1)
-    resumed = run(batches=2)
-    assert len(seeds) == len(set(seeds)) == 2
+    largest = _crosscheck.biases(run(), []).error.max()
+    assert len(seeds) == 1
+    resumed = run(error=largest / 1.6)
+    assert len(seeds) == len(set(seeds)) > 1
     assert resumed.estimate.is_unique
 
     monkeypatch.setattr(_crosscheck, "_version", lambda: "other-code")
-    pd.testing.assert_frame_equal(run(batches=2), resumed)
-    assert len(seeds) == 4
+    pd.testing.assert_frame_equal(run(error=largest / 1.6), resumed)
+    assert len(seeds) == 2 * len(set(seeds))
+
+
+def test_thorough_command_stores_its_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(_crosscheck, "SHAPES", {"Slab": SHAPES["Slab"]})
+    monkeypatch.setattr(_crosscheck, "_CASE_ERRORS", {10: 0.06})
+    monkeypatch.setattr(_crosscheck, "THOROUGH_RTOL", 0.15)
+    with pytest.raises(SystemExit):
+        main(["verify", "estimator-errors", "--thorough", "--out", str(tmp_path), "--json"])
+    stored = pd.concat(map(pd.read_parquet, tmp_path.glob("*/Slab-10-*.parquet")))
+    assert len(stored) > 4
+    assert json.loads(capsys.readouterr().out)[0]["scope"].startswith(f"{len(stored)} runs")
 
 
 def test_a_mean_is_held_to_its_standard_error():
