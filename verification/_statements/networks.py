@@ -25,7 +25,7 @@ def _sites(effort: Effort, *networks: str) -> list[Site]:
 def _size(sites: Sequence[Site]) -> str:
     counts = Counter(site.network for site in sites)
     where = ", ".join(f"{count} for {network}" for network, count in counts.items())
-    return f"Test points, by network: {where}. Each comparison allows {STANDARD_ERRORS} standard errors."
+    return f"Points by network: {where}. Comparisons allow {STANDARD_ERRORS} standard errors."
 
 
 def _excess(site: Site, value: float, error: float, multiple: float) -> float:
