@@ -29,6 +29,8 @@ DISTORTIONS: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "cubed": lambda points, distance: 1e-6 * distance**3,
     "saturated": lambda points, distance: 1e3 * torch.tanh(4 * distance),
     "uneven": lambda points, distance: distance * torch.exp(1.5 * torch.sin(2 * points[:, 1])),
+    # Without gradients the tilt is weak, as it is on networks, and paths are forked.
+    "opaque": lambda points, distance: distance.detach(),
 }
 FAMILIES = ("flat", "slab", *DISTORTIONS)
 
@@ -70,6 +72,15 @@ def run_cell(family: str, dim: int, volume: float, repeats: int, **options: obje
     return table.assign(family=family, dim=dim, volume=volume)
 
 
+def cells_of(family: str) -> list[tuple[int, float, int]]:
+    """Dimension, μ and repeats. The costlier families get a part of the grid."""
+    if family == "flat":
+        return [(n, mu, 1000 if n < 784 else 200) for n in DIMENSIONS for mu in VOLUMES]
+    if family == "opaque":
+        return [(200, 0.01, 400), (784, 0.01, 100)]
+    return [(2, 0.1, 200), (2, 1e-3, 200), (64, 0.1, 200), (64, 0.01, 200), (784, 0.1, 40)]
+
+
 def binomial_p_value(covered: pd.Series) -> float:
     return float(stats.binomtest(int(covered.sum()), len(covered), 0.95).pvalue)
 
@@ -102,13 +113,12 @@ def main() -> None:
             family,
             dim,
             volume,
-            round(given.share * (1000 if dim < 784 else 200)),
+            round(given.share * repeats),
             rtol=given.rtol,
             out=given.folder / f"{family}-{dim}-{volume:g}",
         )
         for family in given.families
-        for dim in DIMENSIONS
-        for volume in VOLUMES
+        for dim, volume, repeats in cells_of(family)
     ]
     report(pd.concat(tables))
 

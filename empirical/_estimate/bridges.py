@@ -20,9 +20,6 @@ from empirical._estimate.streams import Stream, normal_rows
 # Stopping here reads a flat boundary's ψ low by about 0.1%; `unresolved` checks other boundaries.
 FINEST_DURATION = 2.0**-22
 _MOST_FREEDOM = 64.0
-# Priority is the guess to this power. ½ is the cheapest if the guess is right; a little less
-# makes large weights rarer, which the error bars need.
-_CAUTION = 0.45
 _LEAST_PRIORITY = 0.003
 _MOST_TRIPLES = 1000
 _BLUR = 0.8
@@ -62,6 +59,9 @@ class BridgeSearch:
     """For each path, the priority of an interval that is sure to cross, before the cap at 1."""
     stream: Stream
     blind_chance: float
+    caution: float
+    """Priority is the guess to this power. ½ is the cheapest if the guess is right; less makes
+    large weights rarer, which the error bars need."""
     caught: Floats = field(init=False)
     """For each path, 1/π if it was caught and 0 if not."""
     rivals: Integers = field(init=False)
@@ -110,7 +110,9 @@ class BridgeSearch:
         else:
             chance = self.blind_chance * duration**1.5
         # No interval is ruled out; the floor's power keeps the cost over all depths finite.
-        priority = np.maximum(self.stakes[path] * chance**_CAUTION, _LEAST_PRIORITY * duration**1.5)
+        priority = np.maximum(
+            self.stakes[path] * chance**self.caution, _LEAST_PRIORITY * duration**1.5
+        )
         priority = np.minimum(intervals.priority, priority)
         chosen = priority > self._thresholds[path]
         if self.steps:

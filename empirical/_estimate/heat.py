@@ -21,6 +21,8 @@ _NO_HIT_FACTOR = 6.0
 # ψ and μ may each be this many times less accurate than τ, in which their errors cancel.
 _SLACK = 2.5
 _FEWEST_PATHS = 600
+# Where a draw yields more wrong endpoints than this, forks save nothing.
+_STRONG_TILT = 0.1
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,17 @@ def estimate_heat(
     steps = goal.steps or (PIECEWISE_STEPS if needs_grid else None)
     # Forks are shared out by the guess, so they need a margin whose scale is fairly even.
     readable = plan.gauge is not None and plan.gauge.is_even and not plan.piecewise_constant
-    forks = readable and plan.saw_wrong and site.dim > LOW_DIMENSION and (steps or 8) >= 8
+    forks = (
+        readable
+        and 0 < plan.yield_a_draw < _STRONG_TILT
+        and site.dim > LOW_DIMENSION
+        and (steps or 8) >= 8
+    )
     sampler = (ForkingSampler if forks else WholePathSampler)(
         site, sigma, steps, goal.with_volume, plan.tilt, plan.gauge, plan.triples, stream.child(1)
     )
     tally, spent_on_pilot = sampler.tally, site.evaluations
-    wanted, plain_paths, reached = _FEWEST_PATHS, 0.0, False
+    wanted, plain_paths, reached = _FEWEST_PATHS * (1 if forks else 2), 0.0, False
     while not reached:
         cost = (site.evaluations - spent_on_pilot) / tally.count if tally.count else 4.0
         affordable = int((site.budget - site.evaluations) / (1.25 * cost))

@@ -21,6 +21,8 @@ class Plan(NamedTuple):
     triples: Triples
     piecewise_constant: bool
     saw_wrong: bool
+    yield_a_draw: float
+    """The effective number of wrong endpoints that one tilted draw gives."""
 
 
 def run_pilot(
@@ -44,10 +46,14 @@ def run_pilot(
     offsets, projections, weights = draws
     saw_wrong = bool((margin <= 0).any())
 
+    yield_a_draw = 0.0
     order = np.argsort(margin, kind="stable")
     elite = order[: max(int((margin <= 0).sum()), rows // 6)]
     if saw_wrong:
         tilt = tilt.fitted(projections, np.where(margin <= margin[elite[-1]], weights, 0))
+        hits = np.where(margin <= 0, weights, 0)
+        yield_a_draw = float(hits.mean() ** 2 / np.mean(hits * tilt.weights(projections)))
+        tilt = tilt.shortened()
     # Take gradients near the boundary, where no scaling of the margin turns them, and favour heavy
     # draws, which show what the tilt has missed so far.
     near = np.argsort(np.abs(margin), kind="stable")[: rows // 3]
@@ -65,7 +71,7 @@ def run_pilot(
     ends = site.displaced(take(offsets, divers), sigma)
     levels = yield from _dive(site, ends, margin[divers], sigma, stream.child(3))
     triples = Triples.joined(levels)
-    return Plan(tilt, fit_gauge(triples), triples, _has_plateaus(levels), saw_wrong)
+    return Plan(tilt, fit_gauge(triples), triples, _has_plateaus(levels), saw_wrong, yield_a_draw)
 
 
 def _reach_boundary(

@@ -1,7 +1,7 @@
 """Draw blocks of unbiased samples of ψ, μ and γ, and learn from each how to draw the next."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -36,6 +36,8 @@ class _Stretch(NamedTuple):
 @dataclass
 class Sampler:
     """What both kinds of sampler share: the tilt, the gauge, the tally and the bridge search."""
+
+    caution: ClassVar[float]
 
     site: Site
     sigma: float
@@ -77,7 +79,14 @@ class Sampler:
         # Searching likely crossings for certain is cheap, and spares the error bars rare large weights.
         stakes = np.maximum(_STAKE * np.minimum(stakes, _MOST_WORTH), np.minimum(2 * stakes, 3))
         search = BridgeSearch(
-            self.site, self.sigma, self.gauge, self.steps, stakes, stream, self._blind_chance
+            self.site,
+            self.sigma,
+            self.gauge,
+            self.steps,
+            stakes,
+            stream,
+            self._blind_chance,
+            self.caution,
         )
         yield from search.run(starts, ends, parents, duration)
         if self.gauge and search.triples and len(self.triples.inner) < 500:
@@ -98,7 +107,9 @@ class Sampler:
 
 
 class WholePathSampler(Sampler):
-    """One endpoint a path. For low dimensions, and where margins say little about distance."""
+    """One endpoint a path. For strong tilts, low dimensions, and margins that say little."""
+
+    caution = 0.35
 
     def draw_block(self, rows: int) -> Task[None]:
         site, stream = self.site, self.stream.child(self.tally.count)
@@ -162,6 +173,7 @@ class ForkingSampler(Sampler):
     its branches is one independent sample.
     """
 
+    caution = 0.44
     _drift = 0.0
     """The mean change of distance after the fork, if it is towards the boundary."""
 
@@ -237,7 +249,7 @@ class ForkingSampler(Sampler):
         """Neyman's allocation: a branch's standard deviation over the root of its cost."""
         assert self.gauge
         chance = self._chance(margin, remaining, self.gauge.freedom)
-        return np.sqrt(chance / (1 + 5 * chance))
+        return (chance / (1 + 5 * chance)) ** self.caution
 
     def _learn(
         self, projections: Floats, weights: Floats, margin: Floats, remaining: float
@@ -249,7 +261,10 @@ class ForkingSampler(Sampler):
             self._worth *= min(_BRANCHES_A_TRUNK / rates.mean(), 4)
         # A cautious guess gives every far path some chance, and would drag the tilt back to them.
         chance = self._chance(margin, remaining, freedom=256)
-        self.tilt = self.tilt.fitted(projections, weights * chance**1.5)
+        assert self.gauge
+        start, end = self.gauge.distance(self.site.margin), self.gauge.distance(margin)
+        already_hit = crossing_chance(start, end, 1 - remaining, freedom=256)
+        self.tilt = self.tilt.fitted(projections, weights * (chance**1.5 + already_hit))
 
 
 def _mirrored_noise(site: Site, counts: Integers, stream: Stream) -> torch.Tensor:

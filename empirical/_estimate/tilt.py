@@ -51,8 +51,9 @@ class Tilt:
         """Move half of each share to shorter shifts, for the paths that hit and turn back."""
         shares = self.shares.reshape(-1, len(self.shifts)) / 2
         moved = np.zeros_like(shares)
-        moved[:, :-2] = shares[:, 2:]
-        moved[:, 0] += shares[:, :2].sum(axis=1)
+        for places in (1, 2, 3):
+            moved[:, :-places] += shares[:, places:] / 3
+            moved[:, 0] += shares[:, :places].sum(axis=1) / 3
         return replace(self, shares=(shares + moved).ravel())
 
     @property
