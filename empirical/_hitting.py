@@ -58,7 +58,8 @@ def hitting_probability(
     >>> flat = ht.HalfSpace(dim=8, distance=1.0)
     >>> model = empirical.as_classifier(flat)
     >>> table = hitting_probability(model, np.zeros((1, 8)), [0], time=[0.1, 1.0]).table
-    >>> bool((abs(table.psi - flat.hitting_probability(table.time.values)) < 4 * table.psi_se).all())
+    >>> exact = flat.hitting_probability(table.time.to_numpy())
+    >>> bool((abs(table.psi - exact) < 4 * table.psi_se).all())
     True
     """
     times = check.numbers("time", time, positive=True).tolist()

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
 import torch
 
 from empirical._errors import InputError
@@ -34,7 +35,6 @@ def measure(
     seed: int = 0,
     steps: int | None = None,
     method: Method = "adaptive",
-    distances: bool = False,
     bounds: tuple[float, float] | None = None,
     target: Any = None,
     indices: Any = None,
@@ -63,7 +63,6 @@ def measure(
         seed: With the point's index, it fixes every random number used for that point.
         steps: Measure a walk of this many steps in place of continuous time. It reads lower.
         method: ``"plain"`` is the published protocol: 10,000 walks of 400 steps, whatever rtol.
-        distances: Add the distance to the boundary and the isoperimetric saturation.
         bounds: Measure the model composed with clipping to this range.
         target: Count only a prediction among these classes as wrong.
         indices: The ``index`` column, for inputs that are part of a larger set.
@@ -110,13 +109,7 @@ def measure_from(
             raise InputError(
                 f"There are {len(radius)} radii for {count} points. Give 1 or {count}."
             )
-        radii = (
-            [None] * count
-            if radius is None
-            else (radius.tolist() * count)[:count]
-            if len(radius) == 1
-            else radius.tolist()
-        )
+        radii = [None] * count if radius is None else np.resize(radius, count).tolist()
         settings = {
             "volume": job.volume,
             "radius": None if radius is None else "given",
@@ -124,7 +117,6 @@ def measure_from(
             "seed": seed,
             "steps": job.steps,
             "method": job.method,
-            "distances": job.distances,
             "bounds": options.bounds and list(options.bounds),
             "target": classifier.target and list(classifier.target),
             "output": options.output,
@@ -136,7 +128,7 @@ def measure_from(
         worker = Worker(classifier, job, seed, budget)
         forecast = min(_forecast(job), budget)
         run = SaturationRun(problem, worker, radii, given["executor"], given["progress"], forecast)
-        table = run.in_folder(folder, manifest, stored) if folder else run.in_memory(manifest)
+        table = run.in_folder(folder, manifest, stored) if folder else run.in_memory()
     # The caller's points in the caller's order; a folder may hold others too.
     place = {index: position for position, index in enumerate(problem.indices.tolist())}
     table = table[table["index"].isin(place)].sort_values("index", key=lambda c: c.map(place))
@@ -154,7 +146,6 @@ def _job(given: dict[str, Any]) -> tuple[SaturationJob, int]:
         check.real("rtol", given["rtol"], 1e-4, 1),
         None if steps is None else check.whole("steps", steps, 1, check.MOST_STEPS),
         check.one_of("method", given["method"], get_args(Method)),
-        bool(given["distances"]),
     )
     if budget is None:
         return job, DEFAULT_BUDGET + (round(_forecast(job)) if job.method == "plain" else 0)
@@ -165,4 +156,4 @@ def _forecast(job: SaturationJob) -> float:
     """Evaluations a point, as typical networks need them."""
     if job.method == "plain":
         return PUBLISHED_WALKS * ((job.steps or PUBLISHED_STEPS) + 1)
-    return 2500 + 45 / job.rtol**2 + 6000 * job.distances
+    return max(3000 + 45 / job.rtol**2, 8000)

@@ -75,9 +75,6 @@ def command(
     target: Annotated[
         str | None, _option("Measurement", "Only these classes are wrong: 3,8.")
     ] = None,
-    distances: Annotated[
-        bool, _option("Measurement", "Add distances and isoperimetric saturation.", "--distances")
-    ] = False,
     max_evaluations: Annotated[int | None, _option("Measurement", "The most a point.")] = None,
     device: Annotated[str | None, _option("Machines", "cpu or cuda. Default: cuda if any.")] = None,
     batch_size: Annotated[int | None, _option("Machines", "Default: chosen for the model.")] = None,
@@ -118,7 +115,6 @@ def command(
                 seed=seed,
                 steps=steps,
                 method=method,
-                distances=distances,
                 bounds=parse_numbers("--bounds", bounds),
                 target=parse_names(target),
                 indices=None if points is None else positions,

@@ -54,7 +54,7 @@ def _one_a_point(raw: np.ndarray, indices: np.ndarray) -> np.ndarray:
         if one_hot.all():
             return raw.argmax(axis=1)
         raise InputError(
-            f"The label of point {indices[one_hot.argmin()]} is not one-hot. Give one class a point."
+            f"The label of point {indices[one_hot.argmin()]} is not one-hot. Give it one class."
         )
     raise InputError(f"The labels have shape {raw.shape}. Give one label a point, or one-hot rows.")
 

@@ -46,11 +46,6 @@ class SaturationJob:
     rtol: float
     steps: int | None
     method: Method
-    distances: bool
-
-    @property
-    def misclassified(self) -> Row:
-        return {"psi": 1.0, "psi_se": 0.0}
 
     def __call__(self, site: Site, radius: float | None, row: Row) -> Task[None]:
         goal = Goal(self.rtol, _NEGLIGIBLE, True, self.steps)
@@ -81,10 +76,6 @@ class HittingJob:
     """The settings of `hitting_probability`, and its work at one point and time."""
 
     goal: Goal
-
-    @property
-    def misclassified(self) -> Row:
-        return {"psi": 1.0, "psi_se": 0.0}
 
     def __call__(self, site: Site, time: float | None, row: Row) -> Task[None]:
         assert time is not None

@@ -76,7 +76,7 @@ class Sampler:
         stakes: Floats,
         stream: Stream,
     ) -> Task[_Stretch]:
-        # Searching likely crossings for certain is cheap, and spares the error bars rare large weights.
+        # Searching every likely crossing is cheap, and spares the error bars large weights.
         stakes = np.maximum(_STAKE * np.minimum(stakes, _MOST_WORTH), np.minimum(2 * stakes, 3))
         search = BridgeSearch(
             self.site,

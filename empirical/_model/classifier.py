@@ -143,7 +143,7 @@ class Classifier:
 
 @contextmanager
 def _full_precision(device: torch.device) -> Iterator[None]:
-    """Turn TF32 off. Its rounding is noise on the margin, and a fine search finds false hits in it."""
+    """Turn TF32 off: a fine search finds false hits in its rounding noise."""
     backends: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
     backends = backends if device.type == "cuda" else []
     before = [backend.fp32_precision for backend in backends]

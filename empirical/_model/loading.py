@@ -129,7 +129,8 @@ def _import(source: str) -> ModuleType:
     _allow_imports_from(path.parent)
     # Under its own name, the file could displace a library's module.
     specification = importlib.util.spec_from_file_location(f"_model_file_{path.stem}", path)
-    assert specification and specification.loader
+    assert specification is not None
+    assert specification.loader is not None
     module = sys.modules[specification.name] = importlib.util.module_from_spec(specification)
     specification.loader.exec_module(module)
     return module

@@ -17,8 +17,6 @@ class Measurement:
     table: pd.DataFrame
     manifest: dict[str, Any] = field(repr=False)
     """The settings, the units of length, the classes' names and notes on the inputs."""
-    examples: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
-    """Inputs kept for the report; see docs/runs.md."""
 
     @property
     def complete(self) -> bool:
@@ -29,7 +27,7 @@ class Measurement:
         """The findings in words."""
         return "\n".join(summarise(self.table, self.manifest))
 
-    def class_name(self, number: float) -> str:
+    def _class_name(self, number: float) -> str:
         names = self.manifest["classes"] or []
         if np.isnan(number):
             return ""
@@ -40,7 +38,7 @@ class Measurement:
         table = self.table.copy()
         if self.manifest["classes"]:
             for column in ("label", "rival"):
-                table[f"{column}_name"] = [_inert(self.class_name(k)) for k in table[column]]
+                table[f"{column}_name"] = [_inert(self._class_name(k)) for k in table[column]]
         table.to_csv(path, index=False)
 
 

@@ -12,10 +12,6 @@ SATURATION_COLUMNS = [
     *["ratio", "ratio_se", "tau", "tau_se", "tau_flat", "evaluations"],
     *["curvature", "curvature_low", "curvature_high"],
 ]
-DISTANCE_COLUMNS = [
-    *["distance", "median_distance", "median_distance_se"],
-    *["isoperimetric_saturation", "isoperimetric_saturation_se", "distance_evaluations"],
-]
 HITTING_COLUMNS = [
     *_HEAD,
     *["time", "steps", "psi", "psi_se", "psi_upper", "gamma", "gamma_se", "evaluations"],
@@ -28,7 +24,3 @@ def as_table(rows: Iterable[dict[str, Any]], columns: Sequence[str]) -> pd.DataF
     """A value that a row lacks is NaN."""
     table = pd.DataFrame(list(rows), columns=list(columns))
     return table.astype({name: _TYPES.get(name, "float64") for name in columns})
-
-
-def saturation_columns(distances: bool) -> list[str]:
-    return SATURATION_COLUMNS + (DISTANCE_COLUMNS if distances else [])

@@ -3,23 +3,22 @@
 import json
 import os
 import uuid
-import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import filelock
-import numpy as np
 import pandas as pd
 
 from empirical._errors import InputError, brief
 from empirical._runs.result import Measurement
-from empirical._runs.schema import as_table, saturation_columns
+from empirical._runs.schema import SATURATION_COLUMNS, as_table
 
 FORMAT, FORMAT_VERSION = "heattheory-run", 1
-_MANIFEST, _ROWS, _PARTS, _EXAMPLES = "manifest.json", "rows.parquet", "parts", "examples.npz"
+_MANIFEST, _ROWS, _PARTS = "manifest.json", "rows.parquet", "parts"
 _LOCK, _UNFINISHED = ".lock", ".unfinished"
+_COLUMNS = [*SATURATION_COLUMNS, "digest"]
 
 
 def load_run(folder: str | os.PathLike[str]) -> Measurement:
@@ -31,9 +30,7 @@ def load_run(folder: str | os.PathLike[str]) -> Measurement:
             f"{folder} is not a run folder: it has no {_MANIFEST}. Name the folder that was "
             "given to measure as --out."
         )
-    return Measurement(
-        run.read_rows(manifest).drop(columns="digest"), manifest, run.read_examples()
-    )
+    return Measurement(run.read_rows().drop(columns="digest"), manifest)
 
 
 class RunFolder:
@@ -55,21 +52,14 @@ class RunFolder:
             )
         return manifest
 
-    def read_rows(self, manifest: dict[str, Any]) -> pd.DataFrame:
-        tables = [as_table([], _stored_columns(manifest))]
+    def read_rows(self) -> pd.DataFrame:
+        tables = [as_table([], _COLUMNS)]
         # Parts first: a writer that merges meanwhile moves their rows to the file read last.
         for file in [*self._parts(), self.path / _ROWS]:
             with _reading(file), suppress(FileNotFoundError):
                 tables.append(pd.read_parquet(file))
         rows = pd.concat([table for table in tables if len(table)] or tables)
         return rows.drop_duplicates("index").sort_values("index", ignore_index=True)
-
-    def read_examples(self) -> dict[str, np.ndarray]:
-        file = self.path / _EXAMPLES
-        if not file.is_file():
-            return {}
-        with _reading(file), np.load(file, allow_pickle=False) as archive:
-            return dict(archive)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -99,17 +89,14 @@ class RunFolder:
         text = json.dumps(manifest, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
         self._write(self.path / _MANIFEST, lambda file: file.write(text.encode()))
 
-    def append(self, rows: list[dict[str, Any]], manifest: dict[str, Any]) -> None:
-        table = as_table(rows, _stored_columns(manifest))
+    def append(self, rows: list[dict[str, Any]]) -> None:
+        table = as_table(rows, _COLUMNS)
         self._write(self.path / _PARTS / f"{uuid.uuid4().hex}.parquet", table.to_parquet)
 
-    def write_examples(self, examples: dict[str, Any]) -> None:
-        self._write(self.path / _EXAMPLES, lambda file: np.savez_compressed(file, **examples))
-
-    def merge(self, manifest: dict[str, Any]) -> None:
+    def merge(self) -> None:
         """Gather the parts into one file."""
         if parts := self._parts():
-            self._write(self.path / _ROWS, self.read_rows(manifest).to_parquet)
+            self._write(self.path / _ROWS, self.read_rows().to_parquet)
             for part in parts:
                 part.unlink()
         with suppress(OSError):
@@ -140,14 +127,10 @@ class RunFolder:
             ) from error
 
 
-def _stored_columns(manifest: dict[str, Any]) -> list[str]:
-    return [*saturation_columns(manifest["settings"]["distances"]), "digest"]
-
-
 @contextmanager
 def _reading(file: Path) -> Iterator[None]:
     try:
         yield
-    except (ValueError, OSError, zipfile.BadZipFile) as error:
+    except (ValueError, OSError) as error:
         remedy = "Restore it" if file.name == _MANIFEST else "Delete it and resume the run"
         raise InputError(f"{file} is damaged ({brief(error)}). {remedy}.") from error

@@ -52,8 +52,6 @@ def summarise(table: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
     total = manifest["point_count"]
     head = f"{len(table):,}" + (f" of {total:,}" if len(table) < total else "")
     lines = [f"{head} point{'s' * (total != 1)}" + (f": {counts}." if counts else ".")]
-    if "tau" not in table:
-        return lines
     rows = measured(table)
     if rows.empty:
         return [
@@ -70,14 +68,8 @@ def summarise(table: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
     lines += _against_flat(rows, manifest["dim"])
     if (grids := rows["steps"].dropna()).size:
         lines.append(
-            f"At {len(grids):,} of these points ψ is for a walk of {grids.iloc[0]:.0f} steps, which "
-            "reads low; they are compared with a flat boundary seen at the same steps."
-        )
-    if "isoperimetric_saturation" in rows and rows["isoperimetric_saturation"].notna().any():
-        lines.append(
-            f"The median distance to the boundary is {rows['distance'].median():.3g}, and the "
-            f"median isoperimetric saturation {rows['isoperimetric_saturation'].median():.2f} "
-            "(flat: 1)."
+            f"At {len(grids):,} of these points ψ is for a walk of {grids.iloc[0]:.0f} steps, "
+            "which reads low; they are compared with a flat boundary seen at the same steps."
         )
     return [*lines, f"Lengths are in {manifest['units']}."]
 

@@ -44,7 +44,7 @@ def announce(problem: Problem, left: int, evaluations_a_point: float) -> None:
 
 @contextmanager
 def progress_of(total: int, show: bool) -> Iterator[Callable[[int], None]]:
-    """Yield a function that counts finished points: a bar on a terminal, else a line now and then."""
+    """Yield a counter of finished points: a bar on a terminal, else a line now and then."""
     console = _console()
     if not show or total == 0:
         yield lambda _count: None

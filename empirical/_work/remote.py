@@ -73,9 +73,8 @@ def _run_group(token: str, parcel: bytes, device_type: str, group: list[Item]) -
     with own_torch_state():
         if getattr(_local, "token", None) != token:
             worker = pickle.loads(parcel)
-            if device_type in ("cpu", "cuda"):  # The machine that sent the work may have no GPU.
-                device_type = os.environ.get("HEATTHEORY_DEVICE", device_type)
-            device = torch.device(device_type)
+            # The machine that sent the work may have no GPU, and this one may.
+            device = torch.device(os.environ.get("HEATTHEORY_DEVICE", device_type))
             _local.worker = replace(worker, classifier=worker.classifier.moved_to(device))
             _local.token = token
         return list(_local.worker.rows(group))

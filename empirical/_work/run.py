@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import pandas as pd
 
 from empirical._estimate.point import Row
 from empirical._runs.identity import check_same_run
-from empirical._runs.schema import as_table, saturation_columns
+from empirical._runs.schema import SATURATION_COLUMNS, as_table
 from empirical._runs.store import RunFolder
 from empirical._work.problem import Problem
 from empirical._work.progress import announce, progress_of
@@ -49,10 +48,9 @@ class SaturationRun:
     evaluations_a_point: float
     """A rough forecast."""
 
-    def in_memory(self, manifest: dict[str, Any]) -> pd.DataFrame:
+    def in_memory(self) -> pd.DataFrame:
         groups = self._rows(np.arange(self.problem.source.count))
-        columns = saturation_columns(manifest["settings"]["distances"])
-        return as_table((row for rows in groups for row in rows), columns)
+        return as_table((row for rows in groups for row in rows), SATURATION_COLUMNS)
 
     def in_folder(
         self, folder: RunFolder, manifest: dict[str, Any], stored: dict[str, Any] | None
@@ -60,16 +58,16 @@ class SaturationRun:
         """Measure the points that the folder lacks; return all of its rows."""
         indices, done = self.problem.indices, np.empty(0, np.int64)
         if stored is not None:
-            rows = folder.read_rows(stored)
+            rows = folder.read_rows()
             digests = pd.Series([self._digest(k) for k in range(len(indices))], index=indices)
-            check_same_run(Path(folder.path), stored, manifest, rows, digests)
+            check_same_run(folder.path, stored, manifest, rows, digests)
             done = rows["index"].to_numpy()
             manifest["point_count"] = len(np.union1d(done, indices))
         folder.write_manifest(manifest)
         for finished in self._rows(np.flatnonzero(~np.isin(indices, done))):
-            folder.append(finished, manifest)
-        folder.merge(manifest)
-        return folder.read_rows(manifest).drop(columns="digest")
+            folder.append(finished)
+        folder.merge()
+        return folder.read_rows().drop(columns="digest")
 
     def _rows(self, positions: np.ndarray) -> Iterator[list[Row]]:
         if self.progress:

@@ -18,10 +18,6 @@ from empirical._model.classifier import Classifier
 class Job(Protocol):
     """What to do at each point."""
 
-    @property
-    def misclassified(self) -> Row:
-        """The values at a point that is already wrong."""
-
     def __call__(self, site: Site, scale: float | None, row: Row) -> Task[None]: ...
 
 
@@ -78,7 +74,7 @@ class Worker:
                 yield from self.job(site, item.scale, row)
                 return
             reason = "the model gets the point itself wrong" if site.margin else "two classes tie"
-            row.update(self.job.misclassified, status="misclassified", reason=reason)
+            row.update(psi=1.0, psi_se=0.0, status="misclassified", reason=reason)
             if site.margin <= 0:
                 row["rival"] = answer.rival[0]
 

@@ -1,0 +1,79 @@
+"""Two small networks on scikit-learn's digits and an exact half-space, measured and drawn."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.datasets import load_digits
+from torch import nn
+
+import heattheory as ht
+from empirical._measure import measure
+from empirical._model.shapes import as_classifier
+from empirical._runs.result import Measurement
+from empirical._runs.summary import log_over_flat, measured, typical_ratio
+from heattheory.figures.style import new_figure, save, style
+
+_TRAINING_IMAGES = 1400
+_TRAINING_NOISE = 0.4
+
+
+def digits() -> tuple[torch.Tensor, torch.Tensor]:
+    """8×8 handwritten digits in [0, 1], flattened and shuffled."""
+    images, labels = load_digits(return_X_y=True)
+    order = np.random.default_rng(0).permutation(len(labels))
+    return torch.tensor(images[order] / 16, dtype=torch.float32), torch.tensor(labels[order])
+
+
+def train(images: torch.Tensor, labels: torch.Tensor, noise: float) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        network = nn.Sequential(
+            nn.Linear(64, 96), nn.ReLU(), nn.Linear(96, 96), nn.ReLU(), nn.Linear(96, 10)
+        )
+        optimiser = torch.optim.Adam(network.parameters(), lr=3e-3)
+        for _ in range(1000):
+            batch = torch.randint(len(images), (128,))
+            noisy = images[batch] + noise * torch.randn(128, 64)
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(network(noisy), labels[batch]).backward()
+            optimiser.step()
+    return network.eval()
+
+
+def measure_all(folder: Path, points: int) -> dict[str, Measurement]:
+    images, labels = digits()
+    seen, unseen = slice(_TRAINING_IMAGES), slice(_TRAINING_IMAGES, _TRAINING_IMAGES + points)
+    results = {}
+    for name, noise in (("plain", 0.0), ("noise-trained", _TRAINING_NOISE)):
+        print(f"\nThe {name} network", flush=True)
+        network = train(images[seen], labels[seen], noise)
+        results[name] = measure(
+            network, images[unseen], labels[unseen], out=folder / name, progress=True
+        )
+        print(results[name].summary())
+    print("\nAn exact half-space, for which τ is the flat value", flush=True)
+    flat = as_classifier(ht.HalfSpace(dim=64, distance=0.5), seed=0)
+    origins, zeros = torch.zeros(points, 64), torch.zeros(points)
+    results["half-space"] = measure(flat, origins, zeros, out=folder / "half-space")
+    print(results["half-space"].summary())
+    return results
+
+
+def draw(results: dict[str, Measurement], path: Path) -> None:
+    with style():
+        figure, (left, right) = new_figure(2)
+        for place, result in enumerate(results.values()):
+            rows = measured(result.table)
+            logs = log_over_flat(rows, result.manifest["dim"])
+            across = place + np.linspace(-0.22, 0.22, len(rows))
+            left.plot(across, np.exp(logs), "o", color=f"C{place}", markersize=3.5, alpha=0.7)
+            right.plot(across, rows["radius"], "o", color=f"C{place}", markersize=3.5, alpha=0.7)
+            mean, low, high = typical_ratio(logs, rows["tau_se"] / rows["tau"])
+            left.errorbar(place + 0.34, mean, [[mean - low], [high - mean]], fmt="ks", markersize=4)
+        left.axhline(1, color="black", linewidth=0.8, linestyle="--")
+        left.set(ylabel="τ over the flat value", title="Saturation, with the mean's 95% interval")
+        right.set(ylabel="radius r", title="Radius at which 1% of the ball is wrong")
+        for axes in (left, right):
+            axes.set_xticks(range(len(results)), list(results))
+        save(figure, path)

@@ -1,0 +1,302 @@
+"""The data that users bring."""
+
+import gzip
+import struct
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+import scipy.io
+import torch
+from PIL import Image
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, TensorDataset
+
+import empirical
+from empirical import InputError, MeasurementWarning
+from empirical._data.files import ReadOptions, read_data
+from empirical._data.tables import TableOptions
+
+
+def read_only(array):
+    array = array.copy()
+    array.flags.writeable = False
+    return array
+
+
+def as_dataset(plane):
+    return TensorDataset(torch.tensor(plane.points), torch.tensor(plane.labels))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda p: (torch.tensor(p.points, requires_grad=True), torch.tensor(p.labels)),
+        lambda p: (read_only(p.points), p.labels),
+        lambda p: (np.asfortranarray(p.points[::-1])[::-1], list(p.labels)),
+        lambda p: (pd.DataFrame(p.points), pd.Series(p.labels)),
+        lambda p: (as_dataset(p), None),
+        lambda p: (DataLoader(as_dataset(p), batch_size=1, shuffle=True), None),
+        lambda p: (DataLoader(as_dataset(p), batch_size=1, sampler=[0, 1]), None),
+        lambda p: (p.points, np.eye(2)[p.labels]),
+        lambda p: (p.points, p.labels[:, None]),
+        lambda p: (p.points, p.labels.astype(float)),
+        lambda p: (p.points, 2 * p.labels - 1),
+        lambda p: (p.points, np.array(["cat", "dog"])[p.labels]),
+    ],
+)
+def test_objects_give_the_table_of_the_clean_form(plane, form):
+    clean = plane.measure(plane.module()).table
+    plane.check(clean)
+    pd.testing.assert_frame_equal(plane.measure(plane.module(), *form(plane)).table, clean)
+
+
+@pytest.mark.parametrize("label", [1, None])
+@pytest.mark.parametrize("shape", [(12,), (3, 2, 2)])
+def test_one_point_with_no_batch_axis(plane, label, shape):
+    model = nn.Sequential(nn.Flatten(), plane.module())
+    plane.check(plane.measure(model, plane.points[0].reshape(shape), label).table, plane.psi[0])
+
+
+def as_convolution(plane, shape):
+    layer = nn.Conv2d(shape[0], 2, shape[1:], bias=False)
+    layer.weight.data = plane.module().weight.data.view(2, *shape)
+    return nn.Sequential(layer, nn.Flatten())
+
+
+def test_channels_are_matched_to_the_model(plane):
+    colour = plane.points.reshape(2, 3, 2, 2).transpose(0, 2, 3, 1)
+    plane.check(plane.measure(as_convolution(plane, (3, 2, 2)), colour).table)
+    plane.check(
+        plane.measure(as_convolution(plane, (1, 3, 4)), plane.points.reshape(2, 3, 4)).table
+    )
+    with pytest.raises(InputError, match=r"shape \(2, 2, 3\) \(its first layer takes \(1, height"):
+        plane.measure(as_convolution(plane, (1, 3, 4)), colour)
+
+
+def test_bytes_are_scaled_and_the_run_says_so(plane):
+    pixels = np.random.default_rng(1).integers(256, size=(2, 12), dtype=np.uint8)
+    scaled = plane.measure(plane.module(), pixels, None)
+    floats = plane.measure(plane.module(), pixels.astype(np.float32) / 255, None)
+    pd.testing.assert_frame_equal(scaled.table, floats.table)
+    assert "scaled to [0, 1]" in scaled.summary()
+
+
+def test_normalisation_folds_into_the_model(plane):
+    result = plane.measure(
+        plane.module(), 3 * plane.points + 7, radius=3 * plane.radius, mean=7, std=3
+    )
+    plane.check(result.table)
+    assert "before normalisation" in result.summary()
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([1, 2], "label of point 1 is 2"),
+        ([1, 0.5], "label of point 1 is 0.5"),
+        ([1, np.nan], "Point 1 has no label"),
+        ([1, 0, 1], "3 labels for 2 points"),
+        (["a", "a"], "classes="),
+    ],
+)
+def test_bad_labels_are_named(plane, labels, message):
+    with pytest.raises(InputError, match=message):
+        plane.measure(plane.module(), labels=labels)
+
+
+def test_misclassified_points_are_counted_and_left_out(plane):
+    result = plane.measure(plane.module(), labels=[1, 1])
+    row = result.table.iloc[1]
+    assert (row["status"], row["psi"], row["rival"]) == ("misclassified", 1, 0)
+    assert np.isnan(row["tau"])
+    assert "1 misclassified" in result.summary()
+    assert f"τ {result.table['tau'][0]:.3g}" in result.summary()
+
+
+def test_accuracy_near_chance_warns(plane):
+    with pytest.warns(MeasurementWarning, match="preprocessing"):
+        plane.measure(plane.module(), np.tile(plane.points, (5, 1)), [1] * 10, max_evaluations=2)
+
+
+def test_nan_empty_and_huge_inputs_are_refused(plane):
+    points = plane.points.copy()
+    points[1, 3] = np.nan
+    with pytest.raises(InputError, match="Row 1 "):
+        plane.measure(plane.module(), points)
+    with pytest.raises(InputError, match="empty"):
+        plane.measure(plane.module(), points[:0], [])
+    with pytest.raises(InputError, match="2,097,152 coordinates"):
+        empirical.measure(plane.module(), np.zeros((2, 2**21), np.float32))
+
+
+def test_data_set_with_augmentation_is_refused(plane):
+    class Jittered(Dataset):
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, row):
+            return torch.randn(12), 0
+
+    with pytest.raises(InputError, match="augmentation"):
+        plane.measure(plane.module(), Jittered(), None)
+
+
+def frame_of(plane):
+    return pd.DataFrame(plane.points).add_prefix("f").assign(label=plane.labels)
+
+
+WRITERS = {
+    "a.npz": lambda p, f: np.savez_compressed(f, x_test=p.points, y_test=p.labels, x_train=[0]),
+    "b.npz": lambda p, f: np.savez(f, p.points, p.labels),
+    "a.pt": lambda p, f: torch.save(as_dataset(p).tensors, f),
+    "b.pt": lambda p, f: torch.save(
+        dict(zip(("images", "labels"), as_dataset(p).tensors, strict=True)), f
+    ),
+    "a.safetensors": lambda p, f: safetensors.numpy.save_file({"x": p.points, "y": p.labels}, f),
+    "a.parquet": lambda p, f: frame_of(p).to_parquet(f, row_group_size=1),
+    "a.csv": lambda p, f: frame_of(p).to_csv(f),
+    "b.csv": lambda p, f: frame_of(p).to_csv(
+        f, index=False, sep=";", decimal=",", encoding="utf-8-sig"
+    ),
+    "c.csv": lambda p, f: f.write_text(
+        "My data\n\n" + frame_of(p).to_csv(index=False).replace("\n", "\n,,\n")
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_files_against_reflection(plane, plane_files, measure_files, tmp_path, name):
+    WRITERS[name](plane, tmp_path / name)
+    source = read_data(tmp_path / name, ReadOptions())
+    np.testing.assert_allclose(source.points(np.array([1, 0])), plane.points[::-1])
+    assert source.read_labels is not None
+    plane.check(measure_files(plane_files[0], tmp_path / name))
+
+
+@pytest.mark.parametrize("name", ["labels.npy", "labels.txt"])
+def test_npy_with_a_file_of_labels(plane, plane_files, measure_files, tmp_path, name):
+    np.save(tmp_path / "x.npy", plane.points)
+    np.save(tmp_path / "labels.npy", [1, 1])
+    (tmp_path / "labels.txt").write_text("label\n1\n1\n")
+    table = measure_files(plane_files[0], tmp_path / "x.npy", "--labels", tmp_path / name)
+    assert list(table["status"]) == ["ok", "misclassified"]
+
+
+PIXELS = np.random.default_rng(2).integers(256, size=(3, 3, 32, 32), dtype=np.uint8)
+
+
+def write_idx(folder, opener=open, suffix=""):
+    with opener(folder / f"t10k-images-idx3-ubyte{suffix}", "wb") as file:
+        file.write(struct.pack(">4I", 0x803, 3, 32, 32) + PIXELS[:, 0].tobytes())
+    with opener(folder / f"t10k-labels-idx1-ubyte{suffix}", "wb") as file:
+        file.write(struct.pack(">2I", 0x801, 3) + bytes([0, 1, 2]))
+
+
+def write_cifar(folder):
+    records = [bytes([label]) + image.tobytes() for label, image in enumerate(PIXELS)]
+    (folder / "test_batch.bin").write_bytes(b"".join(records))
+
+
+def write_svhn(folder):
+    held = {"X": PIXELS.transpose(2, 3, 1, 0), "y": np.array([[10], [1], [2]], np.uint8)}
+    scipy.io.savemat(folder / "test_32x32.mat", held)
+
+
+def write_images(folder):
+    for label, image in enumerate(PIXELS):
+        (folder / str(label)).mkdir()
+        Image.fromarray(image.transpose(1, 2, 0)).save(folder / str(label) / "a.png")
+
+
+@pytest.mark.parametrize(
+    ("write", "channels"),
+    [
+        (write_idx, 1),
+        (lambda folder: write_idx(folder, gzip.open, ".gz"), 1),
+        (write_cifar, 3),
+        (write_svhn, 3),
+        (write_images, 3),
+    ],
+)
+def test_image_formats_give_the_pixels_and_labels(tmp_path, write, channels):
+    write(tmp_path)
+    source, rows = read_data(tmp_path, ReadOptions()), np.array([2, 0])
+    np.testing.assert_allclose(source.points(rows), PIXELS[rows, :channels] / 255, rtol=1e-6)
+    assert list(source.read_labels(rows).astype(int)) == [2, 0]
+
+
+def test_official_svhn_sample(data_folder):
+    source = read_data(data_folder / "svhn" / "sample50_32x32.mat", ReadOptions())
+    assert source.points(np.arange(50)).shape == (50, 3, 32, 32)
+    assert set(source.read_labels(np.arange(50))) <= set(range(10))
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.pt", "a.safetensors", "a.parquet", "a.npy", "a.csv"])
+def test_truncated_files_are_named(plane, plane_files, measure_files, tmp_path, name):
+    path = tmp_path / name
+    WRITERS.get(name, lambda p, f: np.save(f, p.points))(plane, path)
+    path.write_bytes(path.read_bytes()[:-60])
+    assert name in measure_files(plane_files[0], path, refused=True)
+
+
+@pytest.mark.parametrize(
+    "write", [write_idx, lambda f: write_idx(f, gzip.open, ".gz"), write_cifar, write_svhn]
+)
+def test_truncated_image_sets_are_named(tmp_path, write):
+    write(tmp_path)
+    path = max(tmp_path.iterdir(), key=lambda file: file.stat().st_size)
+    path.write_bytes(path.read_bytes()[:-60])
+    with pytest.raises(InputError, match=path.name):
+        read_data(tmp_path, ReadOptions())
+
+
+def test_absurd_headers_are_refused(tmp_path):
+    (tmp_path / "a-idx3-ubyte.gz").write_bytes(
+        gzip.compress(struct.pack(">4I", 0x803, *[2**31] * 3))
+    )
+    with (tmp_path / "a.npy").open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (10**9, 10**6)}
+        np.lib.format.write_array_header_1_0(file, header)
+    for name in ("a-idx3-ubyte.gz", "a.npy"):
+        with pytest.raises(InputError, match=name):
+            read_data(tmp_path / name, ReadOptions())
+
+
+def test_only_chosen_points_of_a_huge_file_are_read(plane, plane_files, measure_files, tmp_path):
+    rows = 10**9  # 48 GB, as a sparse file
+    huge = np.lib.format.open_memmap(tmp_path / "huge.npy", "w+", np.float32, (rows, 12))
+    huge[-2:] = plane.points
+    del huge
+    tracemalloc.start()
+    table = measure_files(plane_files[0], tmp_path / "huge.npy", "--points", f"{rows - 2}:")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    (tmp_path / "huge.npy").unlink()
+    plane.check(table)
+    assert peak < 10**8
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a;b\n1,234;2\n5,678;3\n", "Line 2 .* '1,234' .* --decimal"),
+        ("a;b\n1,5;2.5\n", "--decimal"),
+        ("a,b\n1,2\n3,\n4,5\n", "Line 3 .* column 'b'"),
+        ("a,b\n1,2\n3\n4,5\n", "Line 3 "),
+        ("a,b\n", "no rows"),
+    ],
+)
+def test_ambiguous_tables_name_the_line(tmp_path, text, message):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_data(tmp_path / "t.csv", ReadOptions())
+
+
+@pytest.mark.parametrize(("decimal", "value"), [(",", 1.234), (".", 1234)])
+def test_decimal_option_settles_the_ambiguity(tmp_path, decimal, value):
+    (tmp_path / "t.csv").write_text("a;b\n1,234;2\n")
+    source = read_data(tmp_path / "t.csv", ReadOptions(table=TableOptions(decimal=decimal)))
+    assert source.points(np.array([0])).tolist() == [[value, 2]]

@@ -1,0 +1,233 @@
+"""The estimator against closed forms."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import stats
+
+import empirical
+import heattheory as ht
+from benchmarks import coverage, published
+from empirical._estimate import curvature, sampler
+
+
+def repeat(shape, count, model=None, **options):
+    model = model or empirical.as_classifier(shape, seed=1)
+    origins = np.zeros((count, shape.dim), np.float32)
+    return empirical.measure(model, origins, np.zeros(count), **options).table
+
+
+def pooled_z(table, name, exact):
+    return (table[name] - exact).sum() / np.sqrt((table[f"{name}_se"] ** 2).sum())
+
+
+@pytest.mark.parametrize(
+    ("family", "dim", "volume"),
+    [
+        ("flat", 2, 1e-3),
+        ("flat", 64, 1e-4),
+        ("flat", 784, 0.01),
+        ("cubed", 64, 0.01),
+        ("saturated", 64, 0.1),
+        ("uneven", 2, 0.1),
+        ("slab", 2, 0.1),
+        ("opaque", 200, 0.01),
+    ],
+)
+def test_intervals_cover_exact_values(family, dim, volume):
+    """At 95% coverage, the 24 binomial tests together fail at most 1% of the time."""
+    rows = coverage.run_cell(family, dim, volume, 40, rtol=0.1)
+    assert (rows["status"] == "ok").all()
+    for name in coverage.QUANTITIES:
+        assert coverage.binomial_p_value(rows[f"{name}_covered"]) > 0.01 / 24
+
+
+def test_coverage_test_rejects_the_uncorrected_walk():
+    rows = coverage.run_cell("flat", 2, 0.01, 40, method="plain", steps=25)
+    assert coverage.binomial_p_value(rows["psi_covered"]) < 0.01 / 24
+
+
+@pytest.mark.parametrize("steps", [1, 3, 200])
+def test_steps_against_the_exact_walk(steps):
+    """False alarm 6e-5 each. The same data reject the continuous-time value."""
+    flat = ht.HalfSpace(dim=32, distance=2.0)
+    table = repeat(flat, 16, radius=32**0.5, steps=steps, rtol=0.04)
+    exact = ht.walk_hitting_probability(distance=2.0, time=1, steps=steps)
+    assert abs(pooled_z(table, "psi", exact)) < 4
+    assert pooled_z(table, "psi", flat.hitting_probability(1.0)) < -4
+    assert (table["steps"] == steps).all()
+
+
+@pytest.mark.parametrize("steps", [None, 200])
+def test_forked_paths_against_a_sphere_and_the_walk(steps, monkeypatch):
+    """False alarm 6e-5 for each value."""
+    forked, draw = [], sampler.ForkingSampler.draw_block
+    monkeypatch.setattr(
+        sampler.ForkingSampler, "draw_block", lambda s, rows: forked.append(rows) or draw(s, rows)
+    )
+    if steps:
+        shape = ht.HalfSpace(dim=300, distance=2.3)
+        psi = ht.walk_hitting_probability(distance=2.3, time=1, steps=steps)
+    else:
+        shape = ht.BallExterior(dim=300, radius=80, distance=4.0)
+        psi = shape.hitting_probability(1.0)
+    model = empirical.as_classifier(shape)
+    table = repeat(shape, 8, lambda x: model(x).detach(), radius=300**0.5, steps=steps)
+    assert forked
+    assert abs(pooled_z(table, "psi", psi)) < 4
+    assert abs(pooled_z(table, "mu", shape.relative_volume(300**0.5))) < 4
+    assert abs(pooled_z(table, "gamma", shape.gaussian_measure(1.0))) < 4
+
+
+def test_plain_method_against_the_exact_walk():
+    flat = ht.HalfSpace(dim=4, distance=1.0)
+    table = repeat(flat, 4, radius=2.0, method="plain", steps=20)
+    assert (
+        abs(pooled_z(table, "psi", ht.walk_hitting_probability(distance=1, time=1, steps=20))) < 4
+    )
+    assert abs(pooled_z(table, "mu", flat.relative_volume(2.0))) < 4
+    assert abs(pooled_z(table, "gamma", flat.gaussian_measure(1.0))) < 4
+    binomial = np.sqrt(table["psi"] * (1 - table["psi"]) / 10_000)
+    np.testing.assert_allclose(table["psi_se"], binomial, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("dim", "volume"), [(2, 0.1), (64, 0.01), (256, 1e-4)])
+@pytest.mark.parametrize("distance", [1e-3, 300.0])
+def test_radius_search_finds_the_volume_at_any_scale(dim, volume, distance):
+    flat = ht.HalfSpace(dim=dim, distance=distance)
+    table = repeat(flat, 5, volume=volume)
+    true_volumes = flat.relative_volume(table["radius"].to_numpy())
+    assert 0.67 < np.median(true_volumes) / volume < 1.5
+    assert (table["tau_se"] <= 0.05 * table["tau"]).all()
+    np.testing.assert_allclose(
+        table["tau_flat"], ht.flat_saturation(dim=dim, volume=table["mu"].values)
+    )
+
+
+def test_hitting_probability_at_several_times_into_the_tail():
+    flat, times = ht.HalfSpace(dim=10, distance=1.0), np.array([0.02, 0.2, 5.0])
+    model = empirical.as_classifier(flat)
+    table = empirical.hitting_probability(model, np.zeros(10), 0, time=times, atol=0).table
+    assert (abs(table["psi"] - flat.hitting_probability(times)) < 4 * table["psi_se"]).all()
+    assert (table["psi_se"] <= 0.05 * table["psi"]).all()
+
+
+def test_no_hit_gives_an_upper_bound():
+    model = empirical.as_classifier(ht.HalfSpace(dim=3, distance=1.0))
+    row = empirical.hitting_probability(model, np.zeros(3), 0, time=1e-4, atol=1e-3).table.iloc[0]
+    assert row["status"] == "no_boundary"
+    assert np.isnan(row["psi"])
+    assert 0 < row["psi_upper"] <= 1e-3
+
+
+def test_rows_depend_only_on_seed_and_index():
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.Tanh(), torch.nn.Linear(32, 4))
+    points = torch.randn(5, 32)
+    first = empirical.measure(model, points, rtol=0.2).table
+    pd.testing.assert_frame_equal(
+        empirical.measure(model, points, rtol=0.2).table, first, check_exact=True
+    )
+    some = empirical.measure(model, points[[4, 1]], rtol=0.2, indices=[4, 1]).table
+    pd.testing.assert_frame_equal(some, first.iloc[[4, 1]].reset_index(drop=True))
+    assert (empirical.measure(model, points, rtol=0.2, seed=1).table["psi"] != first["psi"]).all()
+
+
+def test_evaluations_are_counted_and_points_share_batches(plane):
+    sizes = []
+
+    def model(x):
+        sizes.append(len(x))
+        return x.detach() @ torch.tensor(plane.weight).float()
+
+    alone = plane.measure(model, plane.points[:1].astype(np.float32), [1]).table
+    calls_alone, sizes[:] = len(sizes), []
+    points = np.repeat(plane.points[:1], 8, axis=0).astype(np.float32)
+    table = plane.measure(model, points, [1] * 8).table
+    assert 0 < sum(sizes) - table["evaluations"].sum() < 400  # The check before the run.
+    assert len(sizes) < 3 * calls_alone
+    assert alone["evaluations"][0] == table["evaluations"][0]
+
+
+@pytest.mark.parametrize("budget", [10, 3000])
+def test_budget_is_never_passed(plane, budget):
+    table = plane.measure(plane.module(), rtol=0.001, max_evaluations=budget).table
+    assert (table["status"] == "budget_spent").all()
+    assert (table["evaluations"] <= budget).all()
+    assert table["psi"].notna().all() == (budget == 3000)
+
+
+def test_obstacle_too_thin_to_resolve_fails_loudly():
+    slab = ht.Slab(dim=2, distance=1.0, width=1e-9)
+    row = repeat(slab, 1, radius=2.0, rtol=0.5, max_evaluations=10**7).iloc[0]
+    assert row["status"] in ("failed", "budget_spent")
+    assert np.isnan(row["tau"])
+
+
+def test_bounds_clip_the_input():
+    def model(x):
+        return torch.stack([1.2 - x[:, 0] - x[:, 1], 0 * x[:, 0]], dim=1)
+
+    options = {"time": 0.25, "atol": 1e-2}
+    free = empirical.hitting_probability(model, np.zeros(2), 0, **options).table.iloc[0]
+    clipped = empirical.hitting_probability(model, np.zeros(2), 0, bounds=(0, 0.5), **options)
+    assert abs(free["psi"] - 2 * stats.norm.sf(1.2 / 0.5**0.5)) < 4 * free["psi_se"]
+    assert clipped.table["status"][0] == "no_boundary"
+
+
+def test_target_narrows_the_error_set():
+    def model(x):  # Class 1 wins beyond 1, and class 2 below −1.5.
+        return torch.stack([0 * x[:, 0], x[:, 0] - 1, -1.5 - x[:, 0]], dim=1)
+
+    both = ht.SlabExterior(dim=3, distance=1.0, width=2.5).hitting_probability(1.0)
+    for target, exact, rival in ((None, both, 1), (2, 2 * stats.norm.sf(1.5), 2)):
+        table = empirical.hitting_probability(model, np.zeros(3), 0, time=1, target=target).table
+        assert abs(table["psi"][0] - exact) < 4 * table["psi_se"][0]
+        assert table["rival"][0] == rival
+
+
+@pytest.mark.parametrize("shape", [ht.Ball, ht.BallExterior])
+def test_interpolated_curvature_against_spheres(shape):
+    sphere = shape(dim=3072, radius=30, distance=0.01).at_volume(0.013)
+    over_flat = sphere.saturation(1.0) / ht.flat_saturation(dim=3072, volume=0.013)
+    expected = (1 if shape is ht.Ball else -1) / 30
+    assert curvature.sphere_curvature(3072, 0.013, over_flat) == pytest.approx(expected, rel=0.01)
+
+
+def test_lenets_against_independent_references(data_folder):
+    """Twelve z-scores; a false alarm has a chance below 1e-3."""
+    table = published.against_references(rtol=0.06)
+    assert len(table) == 6
+    assert (table[["psi_z", "mu_z"]].abs() < 4).all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"volume": 0.01}, "Both volume and radius"),
+        ({"radius": None, "volume": 0.7}, "volume is 0.7"),
+        ({"radius": -1}, "positive"),
+        ({"radius": [1, 2, 3]}, "3 radii for 2 points"),
+        ({"rtol": 0}, "rtol is 0"),
+        ({"steps": 2.5}, "steps is 2.5"),
+        ({"method": "fast"}, "'adaptive', 'plain'"),
+        ({"bounds": (1, 0)}, "lowest, highest"),
+        ({"indices": [1, 1]}, "different whole numbers"),
+        ({"target": [7]}, "0 to 1"),
+        ({"device": "abacus"}, "not available"),
+        ({"max_evaluations": 10**15}, "max_evaluations is"),
+    ],
+)
+def test_bad_options_are_named(plane, options, message):
+    with pytest.raises(empirical.InputError, match=message):
+        plane.measure(plane.module(), **options)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_cuda_against_reflection_and_itself(plane):
+    model = plane.module()
+    table = plane.measure(model, device="cuda").table
+    plane.check(table)
+    pd.testing.assert_frame_equal(plane.measure(model, device="cuda").table, table)
+    assert model.weight.device.type == "cpu"

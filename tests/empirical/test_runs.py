@@ -1,0 +1,156 @@
+"""Run folders: resuming, refusing, surviving."""
+
+import errno
+import json
+import multiprocessing
+import os
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import empirical
+from empirical import InputError
+from empirical._runs.store import RunFolder
+from heattheory.cli import main
+
+STORED = Path(__file__).parent / "stored" / "format-1"
+
+
+def test_wider_points_extend_a_run(plane, plane_files, measure_files, cli, tmp_path):
+    options = ("--out", tmp_path / "run", "--radius", plane.radius, "--rtol", 0.2)
+    assert cli("measure", *plane_files, *options, "--points", "1")[0] == 0
+    status, printed = cli("measure", *plane_files, *options, "--points", "0:2")
+    assert status == 0
+    assert "Resuming: 1 are done" in printed
+    assert "flat" in printed
+    run = empirical.load_run(tmp_path / "run")
+    assert run.complete
+    pd.testing.assert_frame_equal(run.table, measure_files(*plane_files))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda p: {"rtol": 0.1}, "rtol is 0.1 here and 0.2 there"),
+        (lambda p: {"seed": 1}, "seed is 1 here"),
+        (lambda p: {"radius": 0.5}, "radius of point 0"),
+        (lambda p: {"inputs": p.points + 0.01}, "data, label or radius of point 0"),
+        (lambda p: {"labels": [1, 1]}, "point 1"),
+        (lambda p: {"model": lambda x: p.module(2)(x)}, "the model"),
+    ],
+)
+def test_another_run_is_refused_and_nothing_is_lost(plane, tmp_path, change, message):
+    same = {"model": lambda x: plane.module()(x), "out": tmp_path}
+    table = plane.measure(**same).table
+    with pytest.raises(InputError, match=message):
+        plane.measure(**same | change(plane))
+    pd.testing.assert_frame_equal(empirical.load_run(tmp_path).table, table)
+
+
+def test_second_writer_and_foreign_folder_are_refused(plane, tmp_path):
+    with RunFolder(tmp_path / "run").locked(), pytest.raises(InputError, match="Another process"):
+        plane.measure(plane.module(), out=tmp_path / "run")
+    with pytest.raises(InputError, match="holds other files"):
+        plane.measure(plane.module(), out=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("fault", "raised"),
+    [
+        (OSError(errno.ENOSPC, "No space left"), InputError),
+        (KeyboardInterrupt(), KeyboardInterrupt),
+    ],
+)
+def test_full_disk_and_interrupt_keep_finished_rows(plane, tmp_path, monkeypatch, fault, raised):
+    allowed = iter(range(2))  # The manifest and one row.
+
+    def sync(_descriptor):
+        if next(allowed, None) is None:
+            raise fault
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", sync)
+        with pytest.raises(raised):
+            plane.measure(plane.module(), out=tmp_path)
+    partial = empirical.load_run(tmp_path)
+    assert (len(partial.table), partial.complete) == (1, False)
+    resumed = plane.measure(plane.module(), out=tmp_path).table
+    pd.testing.assert_frame_equal(resumed, plane.measure(plane.module()).table)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL and a fork server")
+def test_run_killed_twenty_times_gives_the_unbroken_table(plane, plane_files, tmp_path):
+    points = np.tile(plane.points, (40, 1)).astype(np.float32)
+    np.save(tmp_path / "many.npy", points)
+    out, rng = tmp_path / "run", np.random.default_rng(0)
+    arguments = [
+        "measure",
+        plane_files[0],
+        f"{tmp_path}/many.npy",
+        "--out",
+        str(out),
+        "--rtol",
+        "0.2",
+    ]
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["empirical._commands.measure"])
+    done = 0
+    for kill in range(20):
+        process = context.Process(target=main, args=(arguments,))
+        process.start()
+        # Half of the kills fall in the start-up, and half just after a row has been written.
+        while kill % 2 and process.is_alive() and len(list(out.glob("parts/*"))) <= done:
+            time.sleep(0.002)
+        time.sleep(rng.uniform(0, 0.02 if kill % 2 else 0.3))
+        process.kill()
+        process.join()
+        assert process.exitcode == -9
+        if (out / "manifest.json").exists():
+            now = len(empirical.load_run(out).table)
+            assert now >= done
+            done = now
+    assert 10 <= done < 80
+    for folder in (out, tmp_path / "unbroken"):
+        with pytest.raises(SystemExit, match="0"):
+            main([*arguments, "--out", str(folder)])
+    tables = [empirical.load_run(folder).table for folder in (out, tmp_path / "unbroken")]
+    pd.testing.assert_frame_equal(*tables)
+
+
+def test_stored_run_of_format_1_opens_whole():
+    run = empirical.load_run(STORED)
+    expected = pd.read_csv(STORED.with_suffix(".csv")).fillna({"reason": ""})
+    pd.testing.assert_frame_equal(run.table[expected.columns], expected, check_dtype=False)
+    assert not run.complete
+    assert run.summary().startswith("3 of 4 points")
+
+
+def test_newer_and_damaged_runs_are_explained(tmp_path):
+    folder = Path(shutil.copytree(STORED, tmp_path / "run"))
+    (folder / "rows.parquet").write_bytes(b"junk")
+    with pytest.raises(InputError, match=r"rows\.parquet is damaged"):
+        empirical.load_run(folder)
+    manifest = json.loads((folder / "manifest.json").read_text())
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"format_version": 99}))
+    with pytest.raises(InputError, match="Upgrade heattheory"):
+        empirical.load_run(folder)
+
+
+def test_export_keeps_names_as_text(plane, cli, tmp_path):
+    result = plane.measure(plane.module(), classes=["=1+1", "<b>x"], out=tmp_path / "run")
+    assert cli("export", tmp_path / "run", tmp_path / "rows.csv")[0] == 0
+    exported = pd.read_csv(tmp_path / "rows.csv")
+    assert list(exported["label_name"]) == ["<b>x", "'=1+1"]
+    np.testing.assert_allclose(exported["tau"], result.table["tau"])
+
+
+def test_demo_draws_and_reads_the_half_space_as_flat(cli, tmp_path):
+    status, _ = cli("demo", "--out", tmp_path, "--points", 4)
+    assert status == 0
+    assert (tmp_path / "comparison.png").stat().st_size > 10_000
+    flat = empirical.load_run(tmp_path / "half-space").table
+    assert (abs(flat["tau"] - flat["tau_flat"]) < 4 * flat["tau_se"]).all()

@@ -1,0 +1,38 @@
+"""Imports run one way, and the light commands stay light."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize(
+    ("folder", "forbidden"),
+    [
+        ("heattheory", {"empirical", "verification", "torch", "flint"}),
+        ("empirical", {"verification", "flint"}),
+        ("empirical/_runs", {"torch"}),
+        ("empirical/_estimate", {"pathlib", "pandas"}),
+    ],
+)
+def test_imports_run_one_way(folder, forbidden):
+    imported = set()
+    for file in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module or "")
+    assert imported
+    assert not forbidden & {name.split(".")[0] for name in imported}
+
+
+def test_help_starts_without_torch():
+    code = "import sys, heattheory.cli as c; c.main(['--help']); sys.exit('torch' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == 0
+    assert "measure" in done.stdout
