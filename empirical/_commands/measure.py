@@ -18,9 +18,9 @@ from empirical._errors import InputError
 from empirical._measure import measure_from
 from empirical._model.hub import HubClassifier
 from empirical._model.loading import load_model
+from empirical._work.cluster import cluster
 from empirical._work.manifest import Provenance
 from empirical._work.options import one_of
-from empirical._work.remote import cluster
 
 
 def _option(panel: str, text: str, *names: str, **more: Any) -> Any:

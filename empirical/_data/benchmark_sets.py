@@ -11,6 +11,7 @@ from typing import IO
 import numpy as np
 import scipy.io
 
+from empirical._data.damage import reading
 from empirical._data.source import Source, from_array
 from empirical._errors import InputError
 
@@ -20,7 +21,7 @@ _DEFLATE_LIMIT = 1032  # No gzip file expands by more than this.
 
 
 def read_idx_array(path: Path) -> np.ndarray:
-    with path.open("rb") as raw:
+    with reading(path), path.open("rb") as raw:
         if raw.read(2) != b"\x1f\x8b":
             return _map_idx(raw, *_idx_header(raw, path.stat().st_size))
         with gzip.open(path) as packed, tempfile.TemporaryFile() as unpacked:
@@ -80,7 +81,8 @@ def read_cifar(paths: list[Path]) -> Source:
 
 
 def read_svhn(path: Path) -> Source:
-    held = scipy.io.loadmat(path, variable_names=["X", "y"])
+    with reading(path):
+        held = scipy.io.loadmat(path, variable_names=["X", "y"])
     if "X" not in held or "y" not in held or held["X"].ndim != 4:
         raise InputError(
             f"{path} is not in SVHN's layout, X (32, 32, 3, N) and y. Use .npz instead."

@@ -1,24 +1,17 @@
 """Choose the reader for a path."""
 
-import csv
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import safetensors
-from scipy.io.matlab import MatReadError
 
 from empirical._data import arrays, benchmark_sets, tables
+from empirical._data.damage import reading
 from empirical._data.images import Framing, is_image, read_images
 from empirical._data.source import Source
-from empirical._errors import InputError, brief
+from empirical._errors import InputError
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
-_DAMAGE = (ValueError, OSError, EOFError, OverflowError, NotImplementedError, zlib.error, csv.Error)
 
 
 @dataclass(frozen=True)
@@ -29,23 +22,8 @@ class ReadOptions:
     framing: Framing = field(default_factory=Framing)
 
 
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    if not path.exists():
-        raise InputError(f"There is no file or folder {path}. Check the path.")
-    try:
-        yield
-    except InputError:
-        raise
-    except (*_DAMAGE, zipfile.BadZipFile, safetensors.SafetensorError, MatReadError) as error:
-        raise InputError(
-            f"{path} is truncated, damaged or not plain numbers ({brief(error)}). Save or fetch "
-            "it again."
-        ) from error
-
-
 def read_data(path: Path, options: ReadOptions) -> Source:
-    with _naming(path):
+    with reading(path):
         if path.is_dir():
             official = benchmark_sets.read_official_folder(path, options.split)
             return official or read_images(path, options.framing)
@@ -77,7 +55,7 @@ def read_data(path: Path, options: ReadOptions) -> Source:
 
 
 def read_labels(path: Path, options: ReadOptions) -> np.ndarray:
-    with _naming(path):
+    with reading(path):
         if path.suffix.lower() in _TEXT_SUFFIXES:
             return tables.read_label_lines(path)
         if "idx" in path.name or "ubyte" in path.name:

@@ -112,6 +112,7 @@ def _roles(
 
     features = [named(name, "The model was fitted on it.") for name in options.features]
     rest = [name for name in names if name not in features]
+    label: str | None
     if options.label_column is not None:
         label = named(options.label_column, "Pass one of them as --label-column.")
     else:

@@ -42,7 +42,7 @@ class _Intervals(NamedTuple):
     """The distance's variance per unit of time, as the splits above have shown it."""
     priority: Floats
 
-    def only(self, which: np.ndarray) -> "_Intervals":
+    def only(self, which: Integers | slice) -> "_Intervals":
         return _Intervals(*(values[which] for values in self))
 
 
@@ -87,8 +87,8 @@ class BridgeSearch:
             intervals, positions, depth = pending.pop()
             limit = self.site.block_rows
             if len(intervals.path) > limit:  # Depth first from here, to bound the memory.
-                pending.append((intervals.only(np.s_[limit:]), positions, depth))
-                intervals = intervals.only(np.s_[:limit])
+                pending.append((intervals.only(slice(limit, None)), positions, depth))
+                intervals = intervals.only(slice(limit))
             if len(intervals.path):
                 halves, positions = yield from self._split(intervals, positions, depth)
                 pending.append((self._worth_splitting(halves, depth + 1), positions, depth + 1))

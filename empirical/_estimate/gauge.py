@@ -120,7 +120,7 @@ def _fit(triples: Triples, straighten: Straightening) -> tuple[float, Gauge]:
         progress(inner) - (1 - fraction) * progress(left) - fraction * progress(right)
     ) / spread
     piece = np.clip(np.searchsorted(knots, inner, side="right") - 1, 0, len(widths) - 1)
-    counts = np.bincount(piece, minlength=len(widths)) + 0.5
+    counts = np.bincount(piece, minlength=len(widths)).astype(np.float64) + 0.5
 
     rises = np.ones(len(widths))
     trust = np.ones(len(inner))

@@ -21,6 +21,8 @@ _NO_HIT_FACTOR = 6.0
 # ψ and μ may each be this many times less accurate than τ, in which their errors cancel.
 _SLACK = 2.5
 _FEWEST_PATHS = 600
+# Asking for a looser error than this waives that minimum, for a quick look at a large model.
+_ROUGH_RTOL = 0.25
 # Where a draw yields more wrong endpoints than this, forks save nothing.
 _STRONG_TILT = 0.1
 
@@ -60,7 +62,7 @@ def estimate_heat(
         and not plan.saw_wrong
         and (yield from is_constant(site, stream.child(2)))
     ):
-        goal = replace(goal, atol=1)
+        goal = replace(goal, rtol=1, atol=1)
     needs_grid = plan.piecewise_constant or plan.gauge is None
     steps = goal.steps or (PIECEWISE_STEPS if needs_grid else None)
     # Forks are shared out by the guess, so they need a margin whose scale is fairly even.
@@ -76,6 +78,8 @@ def estimate_heat(
     )
     tally, spent_on_pilot = sampler.tally, site.evaluations
     wanted, plain_paths, reached = _FEWEST_PATHS * (1 if forks else 2), 0.0, False
+    if goal.rtol > _ROUGH_RTOL:
+        wanted = _FEWEST_PATHS // 4
     while not reached:
         cost = (site.evaluations - spent_on_pilot) / tally.count if tally.count else 4.0
         affordable = int((site.budget - site.evaluations) / (1.25 * cost))

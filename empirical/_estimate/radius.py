@@ -23,9 +23,9 @@ class Radius(NamedTuple):
 
 def find_radius(site: Site, volume: float, effort: float, stream: Stream) -> Task[Radius | None]:
     """None when no radius in range has that share wrong."""
-    for sweep, rays in enumerate((_SWEEP_RAYS, int(np.clip(3 / volume, 100, 1000)))):
+    for sweep, count in enumerate((_SWEEP_RAYS, int(np.clip(3 / volume, 100, 1000)))):
         # The second sweep is for error sets that never fill more than a few per cent.
-        radius, varies = yield from _sweep(site, volume, rays, stream.child(0, sweep))
+        radius, varies = yield from _sweep(site, volume, count, stream.child(0, sweep))
         if radius is not None or not varies:
             break
     if radius is None:

@@ -185,7 +185,7 @@ class ForkingSampler(Sampler):
         margin, rival, _ = yield from site.ask(positions)
         forks = Points(positions, margin)
         if seen := self._remember(projections, weights, margin):
-            self._learn(*seen, remaining=1 - fork)
+            self._learn(1 - fork, *seen)
         from_origin = np.zeros(rows, np.int64)
         trunk = yield from self._search(
             self._origin(), from_origin, forks, rival, fork, self._worth * weights, stream.child(4)
@@ -224,7 +224,8 @@ class ForkingSampler(Sampler):
             branch_weights * in_ball,
             branch_weights * (end_margin <= 0),
         )
-        samples = np.column_stack([np.bincount(parents, column, rows) for column in late]) * 1.0
+        totals = np.column_stack([np.bincount(parents, column, rows) for column in late])
+        samples = totals.astype(np.float64)  # With no branches, bincount gives integers.
         samples[:, 0] += weights * trunk.hit
         self.tally.add(samples)
         self.tally.credit(trunk.rival, weights * trunk.hit)
@@ -252,7 +253,7 @@ class ForkingSampler(Sampler):
         return (chance / (1 + 5 * chance)) ** self.caution
 
     def _learn(
-        self, projections: Floats, weights: Floats, margin: Floats, remaining: float
+        self, remaining: float, projections: Floats, weights: Floats, margin: Floats
     ) -> None:
         promise = self._promise(margin, remaining)
         self._worth = _BRANCHES_A_TRUNK / np.mean(weights * promise)

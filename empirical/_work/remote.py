@@ -10,7 +10,6 @@ import uuid
 import warnings
 from collections.abc import Iterable, Iterator
 from concurrent import futures
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -43,7 +42,8 @@ def remote_rows(
             parcel = client.submit(bytes, parcel, key=f"heattheory-model-{token}")
         executor, options = client, {"pure": False}
 
-    queue, left, running = iter(items), count, set()
+    queue, left = iter(items), count
+    running: set[Any] = set()
     try:
         while left or running:
             slots = max(sum(client.nthreads().values()), 1) if is_dask else os.cpu_count() or 1
@@ -107,60 +107,3 @@ def _pack(worker: Worker) -> bytes:
     finally:
         worker.classifier.moved_to(device)
     return buffer.getvalue()
-
-
-@contextmanager
-def cluster(workers: int | None, scheduler: str | None, device: str | None) -> Iterator[Any]:
-    """A Dask client of a new local cluster or of a running scheduler; None for neither."""
-    if workers is None and scheduler is None:
-        yield None
-        return
-    if workers is not None and scheduler is not None:
-        raise InputError("--workers starts a cluster and --scheduler joins one. Pass only one.")
-    distributed = import_extra("distributed", "dask", "Running on several workers")
-    if workers is None:
-        try:
-            client = distributed.Client(scheduler, timeout=20)
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"No Dask scheduler answers at {scheduler} ({brief(error)}). Start one with 'dask "
-                "scheduler', and pass the address that it prints."
-            ) from error
-        with client:
-            yield client
-        return
-    specification = local_workers(workers, 0 if device == "cpu" else torch.cuda.device_count())
-    options = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with (
-        distributed.SpecCluster(
-            scheduler={"cls": distributed.Scheduler, "options": options},
-            workers={
-                k: {"cls": distributed.Nanny, "options": o} for k, o in enumerate(specification)
-            },
-            silence_logs=40,
-        ) as local,
-        distributed.Client(local) as client,
-    ):
-        client.wait_for_workers(workers)
-        yield client
-
-
-def local_workers(workers: int, gpus: int) -> list[dict[str, Any]]:
-    """Each worker's options: loopback only, its share of the cores, and its own GPU if any."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = str(max((cores or 1) // workers, 1))
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
-    return [
-        {
-            "host": "127.0.0.1",
-            "nthreads": 1,
-            "memory_limit": 0,
-            "dashboard": False,
-            "dashboard_address": "127.0.0.1:0",
-            # Dask's default trims the heap after every batch, which halves a CPU model's speed.
-            "env": {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
-            | {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-            | ({"CUDA_VISIBLE_DEVICES": visible[number % gpus]} if gpus else {}),
-        }
-        for number in range(workers)
-    ]

@@ -18,7 +18,7 @@ from empirical._model.classifier import Classifier
 class Job(Protocol):
     """What to do at each point."""
 
-    def __call__(self, site: Site, scale: float | None, row: Row) -> Task[None]: ...
+    def __call__(self, site: Site, scale: float | None, row: Row, /) -> Task[None]: ...
 
 
 class Item(NamedTuple):

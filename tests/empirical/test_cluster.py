@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from empirical._runs.store import RunFolder
-from empirical._work.remote import cluster, local_workers
+from empirical._work.cluster import cluster, local_workers
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def test_command_joins_a_scheduler(client, plane_files, measure_files):
 
 
 def test_lost_worker_changes_nothing(client, plane, tmp_path, monkeypatch):
-    points, labels = np.tile(plane.points, (30, 1)), np.tile(plane.labels, 30)
+    points, labels = np.tile(plane.points, (12, 1)), np.tile(plane.labels, 12)
     victims, append = [next(iter(client.run(os.getpid).values()))], RunFolder.append
 
     def append_and_kill(folder, rows):

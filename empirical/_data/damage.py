@@ -1,0 +1,31 @@
+"""Turn the many ways in which a damaged file fails into one message that names it."""
+
+import csv
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from safetensors import SafetensorError
+from scipy.io.matlab import MatReadError
+
+from empirical._errors import InputError, brief
+
+_GENERAL = (ValueError, OSError, EOFError, OverflowError, NotImplementedError)
+_OF_FORMATS = (zlib.error, csv.Error, zipfile.BadZipFile, SafetensorError, MatReadError)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path}. Check the path.")
+    try:
+        yield
+    except InputError:
+        raise
+    except _GENERAL + _OF_FORMATS as error:
+        raise InputError(
+            f"{path} is truncated, damaged or not plain numbers ({brief(error)}). Save or fetch "
+            "it again."
+        ) from error
