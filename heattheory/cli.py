@@ -1,5 +1,6 @@
 """The ``heattheory`` command. A subcommand is imported only when it is called."""
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -35,6 +36,9 @@ def _usage() -> str:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the subcommand that ``arguments`` (by default, the command line) names."""
+    # Output names ψ and τ, which a pipe on Windows or an ASCII locale cannot encode.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     name, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("--help", "-h"):
         print(_usage())

@@ -15,6 +15,7 @@ from empirical._data.source import Source, find_key, from_array, label_key
 from empirical._errors import InputError
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_NUMBER_LIKE = re.compile(r"[+-]?[.,]?\d[\d.,'\s]*([eE][+-]?\d+)?")
 _ROW_NUMBER_NAMES = ("", "unnamed: 0", "__index_level_0__")
 
 
@@ -29,7 +30,7 @@ class TableOptions:
 def read_csv(path: Path, options: TableOptions) -> Source:
     lines, rows, delimiter = _rows(path)
     names = [f"column {number + 1}" for number in range(len(rows[0]))]
-    numeric = [bool(_NUMBER.fullmatch(cell)) for cell in rows[0]]
+    numeric = [bool(_NUMBER_LIKE.fullmatch(cell)) for cell in rows[0]]
     # pandas names unnamed columns 0, 1, 2, …
     counts_up = len(rows[0]) > 2 and rows[0] == [str(k) for k in range(len(rows[0]))]
     is_text = _text_columns(rows[1:] or rows)
@@ -37,7 +38,7 @@ def read_csv(path: Path, options: TableOptions) -> Source:
         not number and not text for number, text in zip(numeric, is_text, strict=True)
     ):
         names, lines, rows = rows[0], lines[1:], rows[1:]
-    if not rows or not any(_NUMBER.fullmatch(cell) for row in rows for cell in row):
+    if not rows or not any(_NUMBER_LIKE.fullmatch(cell) for row in rows for cell in row):
         raise InputError(f"{path} has no rows of numbers. It needs one point a row.")
     texts = [name for name, text in zip(names, _text_columns(rows), strict=True) if text]
     features, label = _roles(path, names, texts, options)
@@ -58,8 +59,6 @@ def read_parquet(path: Path, options: TableOptions) -> Source:
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
     texts = [field.name for field in fields if not any(kind(field.type) for kind in kinds)]
     features, label = _roles(path, [field.name for field in fields], texts, options)
-    if wrong := [name for name in features if name in texts]:
-        raise InputError(f"Column {wrong[0]!r} of {path} is not numeric. Drop or encode it.")
     sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
     starts = np.cumsum([0, *sizes])
 
@@ -120,7 +119,13 @@ def _roles(
         label = label_key([name for name in rest if name != "y" or "x" not in rest])
         loose = rest if features else [name for name in rest if name in texts]
         label = label or (loose[0] if len(loose) == 1 else None)
-    return features or [name for name in names if name != label], label
+    features = features or [name for name in names if name != label]
+    if wrong := [name for name in features if name in texts]:
+        raise InputError(
+            f"{path} has text in {', '.join(map(repr, wrong[:6]))}. Name the column of labels with "
+            "--label-column, and drop or encode any other column of text."
+        )
+    return features, label
 
 
 def _rows(path: Path) -> tuple[list[int], list[list[str]], str]:
@@ -138,7 +143,7 @@ def _rows(path: Path) -> tuple[list[int], list[list[str]], str]:
     numbered = [
         (reader.line_num, [cell.strip().replace("−", "-") for cell in row]) for row in reader
     ]
-    numbered = [(line, row) for line, row in numbered if any(row) and not row[0].startswith("#")]
+    numbered = [(line, row) for line, row in numbered if any(row)]
     if not numbered:
         raise InputError(f"{path} is empty. It needs one point a row.")
     filled = Counter(sum(map(bool, row)) for _, row in numbered)
@@ -173,7 +178,7 @@ def _width(lines: list[str], delimiter: str) -> int:
 def _text_columns(rows: list[list[str]]) -> list[bool]:
     sample = rows[:200]
     return [
-        2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in column) < sum(map(bool, column))
+        2 * sum(bool(_NUMBER_LIKE.fullmatch(cell)) for cell in column) < sum(map(bool, column))
         for column in zip(*sample, strict=True)
     ]
 
@@ -194,6 +199,8 @@ def _numbers(
         )
 
     flat = cells.ravel().tolist()
+    if decimal is None and (both := [cell for cell in flat if "," in cell and "." in cell]):
+        decimal = max(",.", key=both[0].rfind)
     if decimal is None:
         marked = {mark: [k for k, cell in enumerate(flat) if mark in cell] for mark in ",."}
         decimal = "," if marked[","] else "."

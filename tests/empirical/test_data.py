@@ -287,6 +287,8 @@ def test_only_chosen_points_of_a_huge_file_are_read(plane, plane_files, measure_
         ("a,b\n1,2\n3,\n4,5\n", "Line 3 .* column 'b'"),
         ("a,b\n1,2\n3\n4,5\n", "Line 3 "),
         ("a,b\n", "no rows"),
+        ("a,b\n#N/A,2\n3,4\n5,6\n", "Line 2 .* '#N/A'"),
+        ("a,kind,note\n1,x,y\n", "'kind', 'note'.*--label-column"),
     ],
 )
 def test_ambiguous_tables_name_the_line(tmp_path, text, message):
@@ -300,3 +302,9 @@ def test_decimal_option_settles_the_ambiguity(tmp_path, decimal, value):
     (tmp_path / "t.csv").write_text("a;b\n1,234;2\n")
     source = read_data(tmp_path / "t.csv", ReadOptions(table=TableOptions(decimal=decimal)))
     assert source.points(np.array([0])).tolist() == [[value, 2]]
+
+
+@pytest.mark.parametrize("text", ['a,b\n"1,200.5",x\n', "a;b\n1.200,5;x\n", "a;b\n1 200,5;x\n"])
+def test_thousands_separators(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    assert read_data(tmp_path / "t.csv", ReadOptions()).points(np.array([0])).tolist() == [[1200.5]]
