@@ -11,7 +11,7 @@ try:
     import flint
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "The checks need python-flint. Install it with: pip install 'heattheory[verify]'",
+        'The checks need python-flint. In a clone of heattheory, run: pip install ".[verify]"',
         name="flint",
     ) from error
 

@@ -10,7 +10,7 @@ from empirical._estimate.tally import saturation_exponent
 
 # Solving for a sphere takes about 30 ms, so answers are interpolated between cached nodes, this
 # far apart in log μ and in log(τ/flat).
-_VOLUME_SPACING, _SATURATION_SPACING = 0.4, 0.05
+_VOLUME_SPACING, _SATURATION_SPACING = 0.4, 0.025
 _BARRIER_SHIFT = 0.5826  # −ζ(½)/√(2π), from Broadie, Glasserman and Kou (1997)
 
 
@@ -36,9 +36,9 @@ def sphere_curvature(dim: int, volume: float, over_flat: float) -> float:
         return float("nan")
     # Near the least τ of all spheres the curvature turns too sharply to interpolate, and
     # the nearest node of a finer grid stands in.
-    if np.ptp(corners) < 0.6 / np.sqrt(dim):
+    if np.ptp(corners) < 0.4 / np.sqrt(dim):
         return float(value)
-    return _node(dim, row + round(2 * down) / 2, column + round(8 * across) / 8)
+    return _node(dim, row + round(2 * down) / 2, column + round(4 * across) / 4)
 
 
 @lru_cache(maxsize=2**14)

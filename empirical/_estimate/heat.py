@@ -56,7 +56,8 @@ def estimate_heat(
     site: Site, time: float, goal: Goal, stream: Stream, tilt: Tilt | None = None
 ) -> Task[HeatEstimate]:
     sigma = float(np.sqrt(time))
-    plan = yield from run_pilot(site, sigma, goal.effort, stream.child(0), tilt)
+    effort = min(goal.effort, max(site.budget / 10_000, 0.4))
+    plan = yield from run_pilot(site, sigma, effort, stream.child(0), tilt)
     if (
         plan.gauge is None
         and not plan.saw_wrong
@@ -81,7 +82,7 @@ def estimate_heat(
     if goal.rtol > _ROUGH_RTOL:
         wanted = _FEWEST_PATHS // 4
     while not reached:
-        cost = (site.evaluations - spent_on_pilot) / tally.count if tally.count else 4.0
+        cost = (site.evaluations - spent_on_pilot) / tally.count if tally.count else 10.0
         affordable = int((site.budget - site.evaluations) / (1.25 * cost))
         if affordable < 16:
             break

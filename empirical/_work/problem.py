@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from empirical._data.labels import encode_labels
 from empirical._data.source import LARGEST_DIMENSION, Source, as_array, as_source
@@ -59,6 +60,8 @@ def prepare(
     classes: Sequence[Any] | None = None,
     target: Any = None,
 ) -> Problem:
+    if options.device is None and torch.is_tensor(inputs) and inputs.device.type != "cpu":
+        options = replace(options, device=inputs.device)
     source = _in_fitted_order(as_source(inputs), model)
     if source.count == 0:
         raise InputError("There are no points to measure: the data are empty. Give at least one.")
@@ -164,7 +167,9 @@ def _adapt_to(
             raise InputError("The data change from one reading to the next. Turn augmentation off.")
         try:
             return reading, adapt(model, np.nan_to_num(sample, posinf=0, neginf=0), options)
-        except ShapeMismatchError as error:
+        except InputError as error:
+            if reading is source and not isinstance(error, ShapeMismatchError):
+                raise
             failures.append(error)
     raise failures[0]
 

@@ -99,6 +99,7 @@ def test_normalisation_folds_into_the_model(plane):
         ([1, 0.5], "label of point 1 is 0.5"),
         ([1, np.nan], "Point 1 has no label"),
         ([1, 0, 1], "3 labels for 2 points"),
+        ([1], "1 labels for 2 points"),
         (["a", "a"], "classes="),
     ],
 )

@@ -124,5 +124,5 @@ def test_missing_extra_is_named():
     )
     done = _python("-c", script)
     assert done.returncode == 2
-    assert "pip install 'heattheory[verify]'" in done.stderr
+    assert 'pip install ".[verify]"' in done.stderr
     assert "Traceback" not in done.stderr
