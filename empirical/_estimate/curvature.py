@@ -28,17 +28,16 @@ def sphere_curvature(dim: int, volume: float, over_flat: float) -> float:
     """r/R of the sphere whose τ is ``over_flat`` times the flat value; NaN if there is none."""
     if dim < 2 or not 0 < volume < 0.5 or not over_flat > 0:
         return float("nan")
-    row, down = divmod(np.log(volume) / _VOLUME_SPACING, 1)
-    column, across = divmod(np.log(over_flat) / _SATURATION_SPACING, 1)
-    corners = np.array([[_node(dim, row + i, column + j) for j in (0, 1)] for i in (0, 1)])
-    value = np.array([1 - down, down]) @ corners @ np.array([1 - across, across])
-    if np.isnan(corners).all():
-        return float("nan")
-    # Near the least τ of all spheres the curvature turns too sharply to interpolate, and
-    # the nearest node of a finer grid stands in.
-    if np.ptp(corners) < 0.4 / np.sqrt(dim):
-        return float(value)
-    return _node(dim, row + round(2 * down) / 2, column + round(4 * across) / 4)
+    # Towards the least τ of all spheres the curvature turns sharply, and needs a finer grid.
+    for size in (1.0, 0.25):
+        row, down = divmod(np.log(volume) / _VOLUME_SPACING / size, 1)
+        column, across = divmod(np.log(over_flat) / _SATURATION_SPACING / size, 1)
+        corners = np.array(
+            [[_node(dim, (row + i) * size, (column + j) * size) for j in (0, 1)] for i in (0, 1)]
+        )
+        if np.isnan(corners).all() or np.ptp(corners) < 0.6 / np.sqrt(dim):
+            return float(np.array([1 - down, down]) @ corners @ np.array([1 - across, across]))
+    return float(corners[round(down), round(across)])
 
 
 @lru_cache(maxsize=2**14)
