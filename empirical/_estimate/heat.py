@@ -101,7 +101,9 @@ def estimate_heat(
     if tally.count == 0:
         raise BudgetSpentError
     bound = _NO_HIT_FACTOR / plain_paths if tally.sums[PSI] <= 0 else float("nan")
-    return HeatEstimate(tally, steps, reached, min(bound, 1), sampler.unresolved / tally.count)
+    # Now and then a path grazes any boundary; only a run of them shows one too thin to resolve.
+    unresolved = sampler.unresolved / tally.count if sampler.unresolved_paths >= 10 else 0.0
+    return HeatEstimate(tally, steps, reached, min(bound, 1), unresolved)
 
 
 def _shortfall(tally: Tally, goal: Goal, dim: int, plain_paths: float) -> float:

@@ -50,6 +50,7 @@ class Sampler:
     tally: Tally = field(default_factory=Tally)
     unresolved: float = 0.0
     """The sum of the weights of guessed crossings that were too brief to confirm."""
+    unresolved_paths: int = 0
     _seen: list[tuple[Floats, ...]] = field(default_factory=list)
     _blind_chance: float = 0.0
 
@@ -93,6 +94,7 @@ class Sampler:
             self.triples = Triples.joined([self.triples, *search.triples])
             if len(self.triples.inner) >= 500:
                 self.gauge = fit_gauge(self.triples, self.gauge.straighten) or self.gauge
+        self.unresolved_paths += int((search.unresolved > 0.1).sum())
         wrong = ends.margin <= 0
         return _Stretch(
             wrong + search.caught, np.where(wrong, rival, search.rivals), search.unresolved
