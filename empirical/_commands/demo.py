@@ -13,7 +13,7 @@ def command(
     out: Annotated[Path, Option(help="The folder for the runs and the figure.")] = Path(
         "heattheory-demo"
     ),
-    points: Annotated[int, Option(help="Test images to measure.", min=2, max=397)] = 60,
+    points: Annotated[int, Option(help="Test images to measure.", min=2, max=397)] = 50,
 ) -> None:
     """Train two small networks on digits, measure them and a half-space, and draw the result."""
     with plain_messages():

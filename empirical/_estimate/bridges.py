@@ -43,7 +43,7 @@ class _Intervals(NamedTuple):
     priority: Floats
 
     def only(self, which: Integers | slice) -> "_Intervals":
-        return _Intervals(*(values[which] for values in self))
+        return self._make(values[which] for values in self)
 
 
 @dataclass
