@@ -8,6 +8,7 @@ protocol's variance is binomial: ``binomial`` confirms that, and the others time
 
 import argparse
 import os
+import resource
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -111,6 +112,8 @@ def compare(name: str, count: int | None) -> None:
         options: dict[str, Any] = {"method": "plain", "max_evaluations": 32 * 401 + 2}
         empirical.measure(model, images[kept[:1]], labels[kept[:1]], radius=radii[0], **options)
 
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
     # Padding of ragged batches is charged to our side.
     evaluations = table["evaluations"] * ours.usage.rows / table["evaluations"].sum()
     published = binomial_variance(table["psi"], table["mu"], dim) * PUBLISHED_EVALUATIONS
@@ -128,6 +131,7 @@ def compare(name: str, count: int | None) -> None:
         f"  saving, time×variance        {saving.median() * rate / plain_rate:,.0f}×\n"
         f"  radius search adds           {searched['evaluations'].sum() / evaluations.sum():.0%}\n"
         f"  wall time inside the model   {ours.usage.seconds / ours.seconds:.0%}\n"
+        f"  peak memory                  {peak / 1024:,.0f} MB\n"
         f"  evaluations a second         {rate:,.0f}; plain method {plain_rate:,.0f}; a loop over "
         f"the model as loaded {as_loaded:,.0f}, with subnormals flushed {flushed:,.0f}"
     )

@@ -49,10 +49,10 @@ class Worker:
 
     @property
     def width(self) -> int:
-        """How many points share the batches. Each holds some tens of megabytes."""
+        """How many points share the batches. Each may hold a few hundred megabytes."""
         dim = int(np.prod(self.classifier.forward.point_shape))
         most = 8 if self.classifier.device.type == "cpu" else 64
-        return int(np.clip(most * 2**13 // dim, 1, most))
+        return int(np.clip(most * 2**10 // dim, 1, most))
 
     def rows(self, items: Iterable[Item]) -> Iterator[Row]:
         """In the order in which they finish."""
