@@ -78,10 +78,15 @@ class BridgeSearch:
         pairs = np.column_stack([starts.margin[parents], ends.margin])
         path = np.flatnonzero(pairs.min(axis=1) > 0)
         pairs, ones = pairs[path], np.ones(len(path))
-        rows = np.column_stack([count + parents[path], path])
+        rows = np.column_stack([parents[path], path])
         whole = _Intervals(path, duration * ones, pairs, self._distance(pairs), rows, ones, ones)
-        positions = torch.cat([ends.positions, starts.positions])
-        pending = [(self._worth_splitting(whole, 0), positions, 0)]
+        chosen = self._worth_splitting(whole, 0)
+        positions = ends.positions.new_empty(2 * len(chosen.path), self.site.dim)
+        for side, (points, half) in enumerate(
+            zip((starts, ends), positions.tensor_split(2), strict=True)
+        ):
+            take(points.positions, chosen.ends[:, side].copy(), out=half)
+        pending = [(chosen._replace(ends=np.arange(len(positions)).reshape(2, -1).T), positions, 0)]
         self._generator = self.stream.generator(positions.device)
         while pending:
             intervals, positions, depth = pending.pop()
@@ -138,12 +143,13 @@ class BridgeSearch:
         count, duration = len(intervals.path), intervals.duration
         fraction = self._fractions(intervals)
         spread = np.sqrt(duration * fraction * (1 - fraction))
-        ends = take(positions, intervals.ends.T.ravel())
-        points = bridge_points(
-            self.site, ends[:count], ends[count:], fraction, self.sigma * spread, self._generator
+        # The left ends, the right ends and the new points share one array, written once.
+        known, positions = positions, positions.new_empty(3 * count, self.site.dim)
+        take(known, intervals.ends.T.ravel(), out=positions[: 2 * count])
+        starts, ends, points = positions.tensor_split(3)
+        bridge_points(
+            self.site, starts, ends, fraction, self.sigma * spread, self._generator, points
         )
-        positions = torch.cat([ends, points])
-        del ends
         rows = np.arange(3 * count).reshape(3, count).T
         margin, rival, _ = yield from self.site.ask(points)
         self._record_hits(intervals, margin, rival)
@@ -184,9 +190,10 @@ def bridge_points(
     fraction: Floats,
     spread: Floats,
     generator: torch.Generator,
+    out: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Draw each bridge's position at a fraction of its duration."""
-    mean = torch.lerp(left, right, site.column(fraction))
+    mean = torch.lerp(left, right, site.column(fraction), out=out)
     return mean.addcmul_(normal_rows(len(spread), site.origin, generator), site.column(spread))
 
 

@@ -10,7 +10,7 @@ from empirical._estimate.tally import saturation_exponent
 
 # Solving for a sphere takes about 30 ms, so answers are interpolated between cached nodes, this
 # far apart in log μ and in log(τ/flat).
-_VOLUME_SPACING, _SATURATION_SPACING = 0.4, 0.025
+_VOLUME_SPACING, _SATURATION_SPACING = 0.8, 0.05
 _BARRIER_SHIFT = 0.5826  # −ζ(½)/√(2π), from Broadie, Glasserman and Kou (1997)
 
 

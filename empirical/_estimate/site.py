@@ -92,8 +92,8 @@ class Site:
         return torch.from_numpy(values[:, None]).to(self.origin)
 
 
-def take(rows: torch.Tensor, which: Integers) -> torch.Tensor:
-    return rows.index_select(0, torch.from_numpy(which).to(rows.device))
+def take(rows: torch.Tensor, which: Integers, out: torch.Tensor | None = None) -> torch.Tensor:
+    return torch.index_select(rows, 0, torch.from_numpy(which).to(rows.device), out=out)
 
 
 def to_host(values: torch.Tensor) -> Floats:
