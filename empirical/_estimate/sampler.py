@@ -201,7 +201,9 @@ class ForkingSampler(Sampler):
         parents = np.repeat(np.arange(rows), counts)
 
         offsets = take(offsets, parents).mul_(float(np.sqrt(fork)))
-        offsets.add_(_mirrored_noise(site, counts, stream.child(2)), alpha=(1 - fork) ** 0.5)
+        noise, signs = _mirrored_noise(site, counts, stream.child(2))
+        offsets.addcmul_(noise, site.column(signs * (1 - fork) ** 0.5))
+        del noise
         positions = site.displaced(offsets, self.sigma)
         end_margin, end_rival, _ = yield from site.ask(positions)
         in_ball = yield from self._in_ball(offsets, end_margin, stream.child(3))
@@ -270,9 +272,9 @@ class ForkingSampler(Sampler):
         self.tilt = self.tilt.fitted(projections, weights * (chance**1.5 + already_hit))
 
 
-def _mirrored_noise(site: Site, counts: Integers, stream: Stream) -> torch.Tensor:
-    """Standard normal rows in runs of the given lengths, each run in opposite pairs."""
+def _mirrored_noise(site: Site, counts: Integers, stream: Stream) -> tuple[torch.Tensor, Floats]:
+    """Standard normal rows in runs of the given lengths, and signs that make opposite pairs."""
     place = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     fresh = place % 2 == 0
     noise = take(stream.normal(int(fresh.sum()), site.origin), np.cumsum(fresh) - 1)
-    return noise.mul_(site.column(np.where(fresh, 1.0, -1.0)))
+    return noise, np.where(fresh, 1.0, -1.0)

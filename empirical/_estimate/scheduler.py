@@ -1,15 +1,17 @@
 """Run the estimators of several points side by side, so that their queries share batches."""
 
 from collections.abc import Iterable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
-from empirical._estimate.site import Answer, Query, T, Task, to_host
+from empirical._estimate.site import Answer, Query, T, Task, take, to_host
 
 
 class Margins(Protocol):
+    batch_size: int
+
     def margins(
         self, inputs: torch.Tensor, labels: torch.Tensor, *, gradient: bool
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]: ...
@@ -40,17 +42,27 @@ def run_together(classifier: Margins, tasks: Iterable[Task[T]], width: int) -> I
 
 
 def _answer(classifier: Margins, queries: list[Query]) -> list[Answer]:
-    sizes = [len(query.inputs) for query in queries]
-    inputs = queries[0].inputs if len(queries) == 1 else torch.cat([q.inputs for q in queries])
-    labels = torch.from_numpy(np.repeat([query.label for query in queries], sizes))
-    margin, rival, gradient = classifier.margins(
-        inputs, labels.to(inputs.device), gradient=queries[0].gradient
-    )
+    """Whole batches go to the model where they lie; only the rests are copied together."""
+    sizes = np.array([query.inputs.shape[0] for query in queries])
+    wholes = sizes - sizes % classifier.batch_size
+    parts = [query.inputs[:whole] for query, whole in zip(queries, wholes, strict=True) if whole]
+    if (wholes < sizes).any():
+        parts.append(
+            torch.cat([q.inputs[whole:] for q, whole in zip(queries, wholes, strict=True)])
+        )
+    owners = np.repeat(np.tile(np.arange(len(queries)), 2), [*wholes, *(sizes - wholes)])
+    labels = torch.from_numpy(np.array([query.label for query in queries])[owners])
+    labels_of_parts = labels.to(parts[0].device).split([part.shape[0] for part in parts])
+    with_gradient = queries[0].gradient
+    results: list[Any] = [
+        classifier.margins(part, part_labels, gradient=with_gradient)
+        for part, part_labels in zip(parts, labels_of_parts, strict=True)
+    ]
     # The host waits for the device here, once a round.
-    margins, rivals = to_host(margin), rival.cpu().numpy()
-    ends = np.cumsum(sizes)
-    parts = [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
+    margins = to_host(torch.cat([result[0] for result in results]))
+    rivals = torch.cat([result[1] for result in results]).cpu().numpy()
+    gradients = torch.cat([result[2] for result in results]) if with_gradient else None
     return [
-        Answer(margins[part], rivals[part], None if gradient is None else gradient[part])
-        for part in parts
+        Answer(margins[rows], rivals[rows], None if gradients is None else take(gradients, rows))
+        for rows in np.split(np.argsort(owners, kind="stable"), np.cumsum(sizes)[:-1])
     ]
