@@ -43,7 +43,8 @@ class _Intervals(NamedTuple):
     priority: Floats
 
     def only(self, which: Integers | slice) -> "_Intervals":
-        return self._make(values[which] for values in self)
+        fields: list[np.ndarray] = [values[which] for values in self]
+        return _Intervals(*fields)
 
 
 @dataclass
