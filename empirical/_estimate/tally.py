@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from empirical._estimate.site import Floats, Integers
+from heattheory import _caps
 
 PSI, MU, GAMMA = range(3)
 
 
 def saturation_exponent(dim: int) -> float:
-    """The power of ψ in τ."""
-    return dim / (dim - 2) if dim > 2 else 1.0
+    """The power of ψ in τ, as a plain number."""
+    return float(_caps.saturation_exponent(dim))
 
 
 @dataclass
