@@ -12,14 +12,19 @@ import typer
 COMMANDS = {
     "demo": ("empirical._commands.demo", "Run the main job on embedded data."),
     "measure": ("empirical._commands.measure", "Measure ψ, μ and τ of a model at data points."),
+    "report": ("empirical._commands.report", "Write results as one HTML page."),
     "export": ("empirical._commands.export", "Write the rows of a run to a CSV file."),
+    "train": ("empirical._commands.train", "Train one of the paper's networks."),
+    "compress": ("empirical._commands.compress", "Compress a network and bound its error."),
+    "manifold": ("empirical._commands.manifold", "Split adversarial risk along a manifold."),
+    "reproduce": ("empirical._commands.reproduce", "Rerun one of the papers' studies."),
     "figures": ("heattheory.figures.command", "Draw the figures of the exact theory."),
     "verify": ("verification.command", "Check the papers' statements."),
 }
 
 
 def _usage() -> str:
-    lines = [f"  {name:<10}{summary}" for name, (_, summary) in COMMANDS.items()]
+    lines = [f"  {name:<11}{summary}" for name, (_, summary) in COMMANDS.items()]
     return "\n".join(
         [
             "Usage: heattheory COMMAND [ARGS]...",

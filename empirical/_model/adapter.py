@@ -43,7 +43,7 @@ class Adapted:
 
 def adapt(model: Any, sample: np.ndarray, options: ModelOptions) -> Adapted:
     """``sample`` holds a few of the points to be measured. The model is left as it was."""
-    device = _choose_device(model, options.device)
+    device = choose_device(options.device, suits_gpu=isinstance(model, nn.Module))
     function, dtype = _as_function(model, sample, device)
     shape = sample.shape[1:]
     given = Forward(function, shape, shape, dtype)
@@ -80,10 +80,9 @@ def _warn(message: str) -> None:
     warnings.warn(message, MeasurementWarning, stacklevel=5)
 
 
-def _choose_device(model: Any, wanted: str | torch.device | None) -> torch.device:
+def choose_device(wanted: str | torch.device | None, suits_gpu: bool = True) -> torch.device:
     if wanted is None:
-        on_gpu = isinstance(model, nn.Module) and torch.cuda.is_available()
-        return torch.device("cuda" if on_gpu else "cpu")
+        return torch.device("cuda" if suits_gpu and torch.cuda.is_available() else "cpu")
     try:
         return torch.empty(1, device=wanted).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:

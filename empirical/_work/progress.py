@@ -43,8 +43,8 @@ def announce(problem: Problem, left: int, evaluations_a_point: float) -> None:
 
 
 @contextmanager
-def progress_of(total: int, show: bool) -> Iterator[Callable[[int], None]]:
-    """Yield a counter of finished points: a bar on a terminal, else a line now and then."""
+def progress_of(total: int, show: bool, unit: str = "points") -> Iterator[Callable[[int], None]]:
+    """Yield a counter of finished work: a bar on a terminal, else a line now and then."""
     console = _console()
     if not show or total == 0:
         yield lambda _count: None
@@ -61,9 +61,9 @@ def progress_of(total: int, show: bool) -> Iterator[Callable[[int], None]]:
             nonlocal done, logged
             done, now = done + count, time.monotonic()
             if done == total:
-                console.print(f"{total:,} of {total:,} points in {duration(now - started)}.")
+                console.print(f"{total:,} of {total:,} {unit} in {duration(now - started)}.")
             elif now - logged > _LOG_INTERVAL:
                 logged, left = now, (now - started) * (total - done) / done
-                console.print(f"{done:,} of {total:,} points; {duration(left)} left.")
+                console.print(f"{done:,} of {total:,} {unit}; {duration(left)} left.")
 
         yield advance

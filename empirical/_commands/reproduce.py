@@ -1,0 +1,45 @@
+"""``heattheory reproduce``."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, get_args
+
+from typer import Argument, Option
+
+from empirical._commands import inputs
+from empirical._commands.messages import plain_messages
+from empirical._errors import InputError
+from empirical._model.adapter import choose_device
+from empirical._reproduce import STUDIES
+from empirical._reproduce.study import Preset, Study
+from empirical._work.options import one_of
+
+
+def command(
+    study: Annotated[str, Argument(help=f"{', '.join(STUDIES)}.")],
+    out: Annotated[Path, Option(help="The study's folder. The same command resumes it.")],
+    data: Annotated[
+        Path | None,
+        Option(help="The folder of data sets and published networks.", envvar="HEATTHEORY_DATA"),
+    ] = None,
+    preset: Annotated[
+        str | None, Option(help="quick, laptop or paper, which needs a GPU. Default: laptop.")
+    ] = None,
+    quick: Annotated[bool, Option("--quick", help="The same as --preset quick.")] = False,
+    device: inputs.Device = None,
+) -> None:
+    """Rerun one of the papers' studies, and write its tables and figures."""
+    with plain_messages("Stopped. The finished steps are kept; run the same command to go on."):
+        if quick and preset not in (None, "quick"):
+            raise InputError(f"Both --quick and --preset {preset} are given. Pass one.")
+        preset = preset or ("quick" if quick else "laptop")
+        chosen = Study(
+            one_of("STUDY", study, STUDIES),
+            out,
+            one_of("--preset", preset, get_args(Preset)),
+            data,
+            choose_device(device),
+        )
+        chosen.open()
+        import_module(f"empirical._reproduce.{study}").run(chosen)
+        print(f"Saved in {out}.")

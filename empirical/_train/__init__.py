@@ -1,0 +1,1 @@
+"""Training: the paper's networks under its five regimes, and their accuracy under attack."""
