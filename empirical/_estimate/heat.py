@@ -40,6 +40,14 @@ class Goal:
         """The pilot's size against the default's: a tighter error repays a better plan."""
         return float(np.clip(0.05 / self.rtol, 0.4, 2))
 
+    @property
+    def fewest_hits(self) -> float:
+        """A standard error that rests on a handful of hits cannot be trusted, however small it is.
+
+        Past an rtol of 0.1 the full minimum would cost more than the error asked for.
+        """
+        return float(np.clip(0.5 / self.rtol**2, 15, 50))
+
 
 @dataclass(frozen=True)
 class HeatEstimate:
@@ -111,9 +119,8 @@ def _shortfall(tally: Tally, goal: Goal, dim: int, plain_paths: float) -> float:
     too_few_to_rule_out = _NO_HIT_FACTOR / plain_paths / goal.atol if goal.atol else np.inf
     if tally.sums[PSI] <= 0 or (goal.with_volume and tally.sums[MU] <= 0):
         return too_few_to_rule_out
-    # A standard error that rests on a handful of hits cannot be trusted, however small it is.
     hits = min(tally.effective_hits(q) for q in ((PSI, MU) if goal.with_volume else (PSI,)))
-    too_few_hits = 50 / max(hits, 1)
+    too_few_hits = goal.fewest_hits / max(hits, 1)
     if goal.with_volume:
         error = tally.relative_error(saturation_exponent(dim)) / goal.rtol
         apart = (tally.errors[:2] / tally.means[:2]).max() / goal.rtol / _SLACK
