@@ -19,6 +19,8 @@ from heattheory._curvature_bounds import curvature_bound, missing_volume_bound
 from heattheory._errors import AccuracyError
 from heattheory._generalisation import concentration_bound, generalisation_bound
 from heattheory._isoperimetry import isoperimetric_bound, isoperimetric_saturation
+from heattheory._manifolds.base import Manifold
+from heattheory._manifolds.exact import Circle, FlatPatch, Sphere, Torus
 from heattheory._motion import first_passage_density, heat_kernel, walk_hitting_probability
 from heattheory._perturbation import (
     allowed_shift,
@@ -40,15 +42,20 @@ __all__ = [
     "Ball",
     "BallExterior",
     "BoxExterior",
+    "Circle",
     "Cone",
     "Cuboid",
     "Cylinder",
+    "FlatPatch",
     "HalfSpace",
+    "Manifold",
     "Shape",
     "Shell",
     "Slab",
     "SlabExterior",
+    "Sphere",
     "Spike",
+    "Torus",
     "Wedge",
     "allowed_alpha",
     "allowed_shift",

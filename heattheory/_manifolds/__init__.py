@@ -1,0 +1,1 @@
+"""Manifolds on which data may lie."""

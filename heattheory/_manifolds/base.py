@@ -1,0 +1,72 @@
+"""What every manifold offers, and what follows from its projection alone."""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from heattheory._arguments import Floats
+
+
+class Manifold(ABC):
+    """A smooth surface of ``intrinsic_dim`` dimensions in a space of ``dim``.
+
+    Every point nearer to it than its ``reach`` has one nearest point on it. Methods take points of
+    shape (..., dim) and answer in float64.
+
+    To supply your own, set the three numbers and write `project`. The tangent and normal spaces
+    then come from differences; override them if you know better.
+
+    >>> class Diagonal(Manifold):
+    ...     dim, intrinsic_dim, reach = 2, 1, math.inf
+    ...     def project(self, points):
+    ...         return np.mean(points, axis=-1, keepdims=True) * np.ones(2)
+    >>> abs(Diagonal().tangent_space([3.0, 3.0])).round(6)
+    array([[0.707107, 0.707107]])
+    """
+
+    dim: int
+    intrinsic_dim: int
+    reach: float = math.nan
+    """NaN if it is not known."""
+
+    @abstractmethod
+    def project(self, points: ArrayLike) -> Floats:
+        """The nearest point of the manifold; any one of them if there are several."""
+
+    def distance(self, points: ArrayLike) -> Floats:
+        """The Euclidean distance to the manifold."""
+        points = self._checked(points)
+        return np.linalg.norm(points - self.project(points), axis=-1)
+
+    def tangent_space(self, points: ArrayLike) -> Floats:
+        """Orthonormal rows, of shape (..., intrinsic_dim, dim), at each point's projection."""
+        # On the manifold, the derivative of the projection is the projector on the tangent space.
+        points = self._checked(points)
+        feet = self.project(points.reshape(-1, self.dim))[:, None]
+        steps = 1e-5 * np.fmin(self.reach, 1 + np.abs(feet).max(axis=-1, keepdims=True))
+        ahead, behind = (
+            self.project((feet + sign * steps * np.eye(self.dim)).reshape(-1, self.dim))
+            for sign in (1, -1)
+        )
+        rows = np.linalg.svd((ahead - behind).reshape(-1, self.dim, self.dim)).Vh
+        return rows[:, : self.intrinsic_dim].reshape(
+            *points.shape[:-1], self.intrinsic_dim, self.dim
+        )
+
+    def normal_space(self, points: ArrayLike) -> Floats:
+        """Orthonormal rows, of shape (..., dim − intrinsic_dim, dim), at each projection."""
+        return complement(self.tangent_space(points))
+
+    def _checked(self, points: ArrayLike) -> Floats:
+        array = np.asarray(points, dtype=float)
+        if array.ndim == 0 or array.shape[-1] != self.dim:
+            raise ValueError(f"points must have shape (..., {self.dim}); got {array.shape}")
+        return array
+
+
+def complement(rows: Floats) -> Floats:
+    """Orthonormal rows that span what the given independent rows do not."""
+    columns = np.linalg.qr(rows.swapaxes(-1, -2), mode="complete").Q
+    return columns.swapaxes(-1, -2)[..., rows.shape[-2] :, :]
