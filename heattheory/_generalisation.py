@@ -1,6 +1,7 @@
 """Concentration, and the generalisation bound for a compressed classifier."""
 
 import numpy as np
+from scipy.special import rel_entr
 
 from heattheory._arguments import COUNT, NON_NEGATIVE, OPEN_PROBABILITY, PROBABILITY, Floats, Value
 from heattheory._forms import Namespace, evaluate
@@ -32,6 +33,33 @@ def concentration_bound(
         log=log,
         digits=digits,
     )
+
+
+def mean_upper_bound(
+    *, mean: Value, samples: Value, failure_probability: Value, bits: Value = 0
+) -> Value:
+    """The largest p with m·kl(mean ‖ p) ≤ bits·ln 2 + ln(1/δ): an upper bound on an expectation.
+
+    The m ``samples`` are independent and lie in [0, 1]; their laws may differ. With ``bits``, the
+    bound holds for a quantity picked after seeing them, if a prefix-free code names it in so many
+    bits. It is never above mean + √((bits·ln 2 + ln(1/δ))/2m), and far below for a small mean.
+
+    >>> print(f"{mean_upper_bound(mean=0, samples=1000, failure_probability=0.05):.5f}")
+    0.00299
+    """
+    PROBABILITY.check(mean=mean)
+    COUNT.check(samples=samples)
+    OPEN_PROBABILITY.check(failure_probability=failure_probability)
+    NON_NEGATIVE.check(bits=bits)
+    allowed = (np.multiply(bits, np.log(2)) - np.log(failure_probability)) / samples
+    seen, allowed = np.broadcast_arrays(np.asarray(mean, dtype=float), allowed)
+    low, high = seen, np.minimum(seen + np.sqrt(allowed / 2), 1)
+    # Bisection, since its upper end errs on the safe side, and kl is infinite at 1.
+    for _ in range(64):
+        middle = (low + high) / 2
+        inside = rel_entr(seen, middle) + rel_entr(1 - seen, 1 - middle) <= allowed
+        low, high = np.where(inside, middle, low), np.where(inside, high, middle)
+    return high[()]
 
 
 def generalisation_bound(

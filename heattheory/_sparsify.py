@@ -17,6 +17,15 @@ def _checked(matrix: Value) -> Floats:
     return np.asarray(dense, dtype=float)
 
 
+def keep_rates(dense: Floats, *, alpha: float, beta: float) -> Floats:
+    """h·a²/(βα²‖A‖_F²) for each entry. Capped at 1, it is the chance that `sparsify` keeps it."""
+    if not dense.any():
+        return np.zeros_like(dense)
+    # Scaled first, so that the squares neither overflow nor vanish.
+    share = (dense / np.abs(dense).max()) ** 2
+    return dense.shape[0] * share / (beta * alpha**2 * share.sum())
+
+
 def sparsify(
     matrix: ArrayLike | sparse.sparray,
     *,
@@ -40,9 +49,7 @@ def sparsify(
     dense = _checked(matrix)
     if not dense.any():
         return sparse.csr_array(dense)
-    # Scaled first, so that the squares neither overflow nor vanish.
-    share = (dense / np.abs(dense).max()) ** 2
-    keep = np.minimum(dense.shape[0] * share / (beta * alpha**2 * share.sum()), 1)
+    keep = np.minimum(keep_rates(dense, alpha=alpha, beta=beta), 1)
     kept = np.random.default_rng(rng).random(dense.shape) < keep
     return sparse.csr_array((dense[kept] / keep[kept], np.nonzero(kept)), shape=dense.shape)
 

@@ -19,6 +19,7 @@ from empirical._model.architectures import ARCHITECTURES
 from empirical._model.exported import ExportedModel
 from empirical._model.foreign import OnnxModel
 from empirical._model.hub import load_from_hub
+from empirical._model.packed import is_packed, unpack
 from empirical._model.weights import load_weights, read_torch_file, require_trust
 
 
@@ -37,8 +38,8 @@ def load_model(name: str, weights: Path | None = None, trust: bool = False) -> A
     else:
         raise InputError(
             f"There is no model {name!r}. MODEL is one of {', '.join(ARCHITECTURES)}; "
-            "file.py:name; package.module:name; hf:org/name; or an ONNX, .pt2, TorchScript or "
-            "joblib file."
+            "file.py:name; package.module:name; hf:org/name; or an ONNX, .pt2, TorchScript, "
+            "joblib or .htz file."
         )
     if weights is not None:
         if not isinstance(model, nn.Module):
@@ -54,6 +55,8 @@ def _from_file(path: Path, trust: bool) -> Any:
     if suffix == ".py":
         raise InputError(f"Name the model in the file as well: {path}:name.")
     try:
+        if is_packed(path):
+            return unpack(path.read_bytes(), path).module(path)
         if suffix == ".onnx":
             return OnnxModel(str(path.resolve()))
         if suffix == ".pt2":

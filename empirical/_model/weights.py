@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from empirical._errors import InputError, brief
+from empirical._model.packed import is_packed, unpack
 
 _CONTAINERS = ("state_dict", "model_state_dict", "model", "net", "state")
 _WRAPPERS = ("module", "_orig_mod")
@@ -52,9 +53,14 @@ def read_torch_file(path: Path, trust: bool, mmap: bool = False) -> Any:
 
 
 def load_weights(module: nn.Module, path: Path, trust: bool = False) -> None:
+    load_state(module, _state_in(path, trust), path)
+
+
+def load_state(module: nn.Module, state: Mapping[str, torch.Tensor], path: object) -> None:
+    """``path`` says in messages where the weights came from."""
     wanted = module.state_dict()
     own_names = {_unwrapped(name): name for name in wanted}
-    found = {_unwrapped(name): value for name, value in _state_in(path, trust).items()}
+    found = {_unwrapped(name): value for name, value in state.items()}
     missing = [n for n in own_names if n not in found and not n.endswith("num_batches_tracked")]
     extra = [name for name in found if name not in own_names]
     misshapen = [
@@ -72,6 +78,8 @@ def load_weights(module: nn.Module, path: Path, trust: bool = False) -> None:
 
 
 def _state_in(path: Path, trust: bool) -> Mapping[str, torch.Tensor]:
+    if is_packed(path):
+        return unpack(path.read_bytes(), path).state()
     state = read_torch_file(path, trust)
     while isinstance(state, Mapping) and (
         inner := [state[k] for k in _CONTAINERS if isinstance(state.get(k), Mapping | nn.Module)]

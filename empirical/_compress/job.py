@@ -1,0 +1,192 @@
+"""The work of ``heattheory compress``. Every step is saved, so the same command resumes."""
+
+import hashlib
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from empirical._compress import network as checks
+from empirical._compress import setting as checked
+from empirical._compress.bound import bound_for, terms_for
+from empirical._compress.compressor import CompressedModel, Compressor, from_bytes
+from empirical._compress.report import FORMAT, FORMAT_VERSION, MODEL_FILE, read_table
+from empirical._compress.setting import Setting
+from empirical._compress.sweep import Sweep, draw_accuracy, draw_eta, joined
+from empirical._compress.walks import warm_time
+from empirical._errors import InputError, MeasurementWarning
+from empirical._estimate.streams import Stream
+from empirical._runs.folder import Folder
+from empirical._train.checkpoint import digest_of
+from empirical._work import options as check
+from empirical._work.manifest import Provenance
+from heattheory.figures.style import new_figure, style
+
+_KEEPS = (1.0, 0.4, 0.15, 0.05, 0.02, 0.007, 0.002)
+_WALKS_WHEN_VACUOUS = 2000
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str | None
+    keep: float | None
+    size: int | None
+    alpha: float | None
+    eta: float
+    beta: float
+    levels: int
+    epochs: float
+    rate: float
+    time: float | None
+    steps: int
+    confidence: float
+    extra_bits: int
+    walks: int | None
+    sweep_walks: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        checks.check_amount(self.chosen_method, self.keep, self.size, self.alpha)
+        checks.checked_plan(self.epochs, self.rate, self.seed)
+        checks.checked_beta(self.beta)
+        checks.checked_levels(self.levels)
+        checked.checked_time(self.time)
+        checked.checked_steps(self.steps)
+        checked.failure_probability(self.confidence)
+        check.real("eta", self.eta, 0, 1)
+        if not (self.has_amount or self.sweep_walks):
+            raise InputError("With no sweep to choose a size from, give --keep, --size or --alpha.")
+
+    @property
+    def chosen_method(self) -> str:
+        return self.method or ("prune" if self.alpha is None else "sparsify")
+
+    @property
+    def has_amount(self) -> bool:
+        return (self.keep, self.size, self.alpha) != (None, None, None)
+
+
+class Job:
+    def __init__(self, setting: Setting, request: Request, out: Path) -> None:
+        self.setting, self.request, self.stream = setting, request, Stream(request.seed)
+        self.folder = Folder(out, FORMAT, FORMAT_VERSION)
+        self.failure = checked.failure_probability(request.confidence)
+        self.compressor = Compressor(
+            setting, levels=request.levels, beta=request.beta, stream=self.stream
+        )
+
+    def run(self, provenance: Provenance) -> None:
+        request, compressor = self.request, self.compressor
+        if request.size is not None:  # Refuse a size that cannot be met before claiming the folder.
+            compressor.kept_for_size("prune", request.size)
+        with self.folder.locked():
+            manifest = self._claim(provenance)
+            if request.sweep_walks or (request.method == "sparsify" and request.alpha is None):
+                compressor.sensitivity = self._step("sensitivity", compressor.measured_sensitivity)
+            sweep = self._step("sweep", self._sweep) if request.sweep_walks else None
+            if sweep is not None:
+                self._save_plot(sweep)
+            method, amount = self._choose(sweep)
+            small = self._model(method, amount)
+            self._step("bound", partial(self._bound, small))
+            state = compressor.network.state_dict().values()
+            sizes = {"bytes": small.size, "original_bytes": sum(value.nbytes for value in state)}
+            self.folder.write_manifest(manifest | {"result": {"method": method} | sizes})
+
+    def _claim(self, provenance: Provenance) -> dict[str, Any]:
+        problem, options = self.setting.problem, self.setting.options
+        points = hashlib.sha256(
+            b"".join([*problem.digests, problem.labels.astype("<i8").tobytes()])
+        )
+        settings = asdict(self.request) | {
+            "weights": digest_of(self.compressor.network.state_dict().values()),
+            "points": points.hexdigest()[:32],
+            "output": options.output,
+            **{name: list(getattr(options, name) or ()) for name in ("bounds", "mean", "std")},
+        }
+        stored = self.folder.read_manifest()
+        if stored is None:
+            stored = {"model": provenance.model, "data": provenance.data, "settings": settings}
+            self.folder.write_manifest(stored)
+        if changed := [name for name in settings if stored["settings"].get(name) != settings[name]]:
+            raise InputError(
+                f"{self.folder.path} holds a compression that differs in {', '.join(changed)}. "
+                "Repeat the first command to resume it, or choose a new folder."
+            )
+        return stored
+
+    def _step(self, name: str, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+        if not (self.folder.path / f"{name}.parquet").exists():
+            print(f"Working on {name}.", file=sys.stderr)
+            self.folder.write(f"{name}.parquet", compute().to_parquet)
+        return read_table(self.folder.path, name)
+
+    def _sweep(self) -> pd.DataFrame:
+        request, setting = self.request, self.setting
+        original = [setting.problem.classifier]
+        time = request.time or warm_time(setting, original, self.stream.child(3))
+        sweep = Sweep(
+            self.compressor, time, request.steps, request.sweep_walks, request.sweep_walks,
+            self.failure, self.stream.child(4),
+        )  # fmt: skip
+        keeps = {self.compressor.kept_for_share(keep): keep for keep in _KEEPS}.values()
+        rows = [self._step(f"sweep/keep-{keep:g}", partial(sweep.at, keep)) for keep in keeps]
+        return joined([sweep.original(), *rows])
+
+    def _save_plot(self, sweep: pd.DataFrame) -> None:
+        with style():
+            figure, (left, right) = new_figure(2)
+            draw_eta(left, sweep)
+            draw_accuracy(right, sweep)
+            self.folder.write("sweep.png", partial(figure.savefig, format="png"))
+
+    def _choose(self, sweep: pd.DataFrame | None) -> tuple[str, Any]:
+        """What was asked for; else the smallest file of the sweep whose η is within the limit."""
+        request = self.request
+        if sweep is None or request.has_amount:
+            given = request.chosen_method, request.keep, request.size, request.alpha
+            return request.chosen_method, checks.amount_for(self.compressor, *given)
+        rows = sweep[sweep["method"] == request.method] if request.method else sweep[1:]
+        rows = sweep[1:] if rows.empty else rows
+        if (close := rows[rows["eta"] <= request.eta]).empty:
+            warnings.warn(
+                f"No size has η of {request.eta:g} or less, so the one with the least η is taken. "
+                "More --levels would lower it.",
+                MeasurementWarning,
+                stacklevel=2,
+            )
+            close = rows.nsmallest(1, "eta")
+        best = close.nsmallest(1, "bytes").iloc[0]
+        return best["method"], int(best["amount"])
+
+    def _model(self, method: str, amount: Any) -> CompressedModel:
+        request, file = self.request, self.folder.path / MODEL_FILE
+        if not (file.exists() and (self.folder.path / "layers.parquet").exists()):
+            plan = checks.checked_plan(request.epochs, request.rate, request.seed)
+            plan = replace(plan, checkpoints=self.folder.path / "checkpoints", progress=True)
+            small = self.compressor.compress(method, amount, plan)
+            layers = small.layers
+            if (measured := self.compressor.sensitivity) is not None:
+                names = {"mean": "sensitivity", "mean_se": "se", "maximum": "maximum"}
+                measured = measured.set_index("layer")[list(names)].rename(columns=names)
+                layers = layers.join(measured, on="layer")
+            # A bound that is already here is for a file that has gone.
+            (self.folder.path / "bound.parquet").unlink(missing_ok=True)
+            small.save(file)
+            self.folder.write("layers.parquet", layers.to_parquet)
+        return from_bytes(file.read_bytes(), self.compressor.network, file)
+
+    def _bound(self, small: CompressedModel) -> pd.DataFrame:
+        request = self.request
+        terms = terms_for(self.setting, small, request.extra_bits, self.failure)
+        walks = request.walks or (_WALKS_WHEN_VACUOUS if terms.size_term >= 1 else None)
+        result = bound_for(
+            self.setting, small, terms, request.time, request.steps, walks, self.stream, True
+        )
+        self.folder.write("eta.parquet", result.eta.table.to_parquet)
+        return result.table
