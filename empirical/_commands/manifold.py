@@ -1,0 +1,182 @@
+"""``heattheory manifold``."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Option
+
+import heattheory as ht
+from empirical._commands import inputs
+from empirical._commands.inputs import Inputs, load_inputs, option
+from empirical._commands.messages import plain_messages
+from empirical._commands.selection import parse_names, parse_numbers
+from empirical._data.source import Source
+from empirical._errors import InputError
+from empirical._manifold.balls import norm_name
+from empirical._manifold.confined import confined_hitting_probability, confined_means
+from empirical._manifold.learning import train_autoencoder
+from empirical._manifold.risks import risks_from
+from empirical._manifold.store import CONFINED, ManifoldFolder
+from empirical._model.loading import load_model
+from empirical._work.options import numbers
+from empirical._work.problem import _in_fitted_order
+
+_EXACT: dict[str, Callable[..., ht.Manifold]] = {
+    "circle": lambda dim, radius=1.0: ht.Circle(radius=radius),
+    "sphere": lambda dim, radius=1.0: ht.Sphere(dim=dim, radius=radius),
+    "patch": lambda dim, *widths: ht.FlatPatch(dim=dim, half_widths=widths or [1] * (dim - 1)),
+    "torus": lambda dim, major=2.0, minor=1.0: ht.Torus(major_radius=major, minor_radius=minor),
+}
+_FORMS = "circle:RADIUS, sphere:RADIUS, patch:HALF_WIDTH,..., torus:MAJOR,MINOR"
+_TRAINING_ELEMENTS = 2**28
+
+
+def command(
+    model: inputs.ModelName,
+    data: inputs.DataPath,
+    out: Annotated[Path, Option(help="The run folder. The same command resumes it.")],
+    manifold: Annotated[
+        str | None,
+        option(
+            "Manifold",
+            f"{_FORMS}; or your own manifold or autoencoder, named as MODEL is. Default: train an "
+            "autoencoder on DATA's training split, or else on DATA.",
+        ),
+    ] = None,
+    manifold_weights: Annotated[Path | None, option("Manifold", "Its weights.")] = None,
+    project: Annotated[
+        bool, option("Manifold", "Measure points off it at their projections.", "--project")
+    ] = False,
+    latent: Annotated[
+        int | None, option("Manifold", "The trained autoencoder's code length. Default: up to 64.")
+    ] = None,
+    training_steps: Annotated[int, option("Manifold", "The length of its training.")] = 4000,
+    checkpoint: Annotated[
+        Path | None, option("Manifold", "Keep it in this file, to share it among runs.")
+    ] = None,
+    epsilon: Annotated[
+        str | None, option("Attacks", "Budgets: 0.5,1,1.5. Default: from the data's spread.")
+    ] = None,
+    norm: Annotated[str, option("Attacks", "l2, or linf for the maximum norm.")] = "l2",
+    search: Annotated[str, option("Attacks", "In the manifold: auto, grid, pgd, latent.")] = "auto",
+    steps: Annotated[int, option("Attacks", "The length of each descent.")] = 30,
+    restarts: Annotated[int, option("Attacks", "Further descents from random points.")] = 2,
+    time: Annotated[
+        str | None, option("Attacks", "Add ψ in the tangent and normal spaces at these times.")
+    ] = None,
+    seed: Annotated[int, option("Attacks", "Fixes the random numbers.")] = 0,
+    weights: inputs.Weights = None,
+    trust: inputs.Trust = False,
+    output: inputs.Output = None,
+    mean: inputs.Mean = None,
+    std: inputs.Std = None,
+    bounds: inputs.Bounds = None,
+    points: inputs.Points = None,
+    split: inputs.Split = "test",
+    labels: inputs.Labels = None,
+    label_column: inputs.LabelColumn = None,
+    predicted: inputs.Predicted = False,
+    classes: inputs.Classes = None,
+    decimal: inputs.Decimal = None,
+    image_size: inputs.ImageSize = None,
+    device: inputs.Device = None,
+    batch_size: inputs.BatchSize = None,
+) -> None:
+    """Split a model's adversarial risk into its normal and in-manifold parts."""
+    with plain_messages("Stopped. The finished points are kept; run the same command to go on."):
+        times = time and numbers("--time", parse_numbers("--time", time), positive=True).tolist()
+        if manifold_weights and not manifold:
+            raise InputError("--manifold-weights needs the autoencoder's code as --manifold.")
+        if manifold and (latent or checkpoint):
+            raise InputError("--latent and --checkpoint train a manifold. Leave out --manifold.")
+        reading: Any = {"label_column": label_column, "decimal": decimal, "image_size": image_size}
+        load = partial(load_inputs, model, data, weights=weights, trust=trust, **reading)
+        given = load(points=points, split=split, labels=labels, predicted=predicted)
+
+        @cache
+        def build(name: str | None) -> Any:
+            if name is not None:
+                return _named_manifold(name, given.source, manifold_weights, trust)
+            return train_autoencoder(
+                _training_points(load, split),
+                latent=latent,
+                steps=training_steps,
+                seed=seed,
+                device=device,
+                checkpoint=checkpoint or out / ".autoencoder.safetensors",
+                progress=True,
+            )
+
+        common: Any = {
+            "inputs": given.source,
+            "labels": None,
+            "project": project,
+            "seed": seed,
+            "bounds": parse_numbers("--bounds", bounds),
+            "indices": given.indices,
+            "classes": parse_names(classes),
+            "output": output,
+            "mean": parse_numbers("--mean", mean),
+            "std": parse_numbers("--std", std),
+            "device": device,
+            "batch_size": batch_size,
+            "progress": True,
+        }
+        budgets = parse_numbers("--epsilon", epsilon) or _default_budgets(given.source, norm)
+        attacks = {"norm": norm, "search": search, "steps": steps, "restarts": restarts}
+        chosen = {"manifold": manifold, "epsilon": budgets, "out": out} | attacks | common
+        print(risks_from(given.provenance, build, given.model, **chosen).summary())
+        if times:
+            _add_confined(ManifoldFolder(out), given.model, build(manifold), times, common)
+        print(f"Saved in {out}. For plots and examples, run: heattheory report {out}")
+
+
+def _named_manifold(name: str, source: Source, weights: Path | None, trust: bool) -> Any:
+    kind, _, sizes = name.partition(":")
+    if kind in _EXACT:
+        given = parse_numbers("--manifold", sizes or None) or []
+        try:
+            return _EXACT[kind](source.points(np.array([0])).size, *given)
+        except (TypeError, ValueError) as error:
+            reason = error if isinstance(error, ValueError) else "it has too many numbers"
+            raise InputError(f"--manifold is {name!r}: {reason}. Use {_FORMS}.") from error
+    if ":" not in name and not Path(name).is_file():
+        raise InputError(f"There is no manifold {name!r}. Use {_FORMS}, or file.py:name.")
+    return load_model(name, weights, trust)
+
+
+def _training_points(load: Callable[..., Inputs], split: str) -> Source:
+    loaded = None
+    with suppress(InputError):  # There is no training split.
+        loaded = load(split="train")
+    loaded = loaded or load(split=split)
+    source = _in_fitted_order(loaded.source, loaded.model)
+    count = min(source.count, max(_TRAINING_ELEMENTS // source.read(np.array([0])).size, 2))
+    print(f"Training an autoencoder on {count:,} points.", file=sys.stderr)
+    return source.only(np.arange(count) * source.count // count)
+
+
+def _default_budgets(source: Source, norm: str) -> list[float]:
+    """Up to a fifth of the points' distance from their mean, or of the range of their values."""
+    points = source.points(np.arange(min(source.count, 256)))
+    spread = np.sqrt(points.var(axis=0).sum()) if norm_name(norm) == "l2" else np.ptp(points)
+    if not 0 < spread < np.inf:
+        raise InputError("These points give no scale for the budget. Pass --epsilon.")
+    return [float(f"{spread:.2g}") / parts for parts in (20, 10, 5)]
+
+
+def _add_confined(
+    folder: ManifoldFolder, model: Any, manifold: Any, times: list[float], common: Any
+) -> None:
+    with folder.locked():
+        table = folder.read_confined()
+        if table is None or set(table["time"]) != set(times):
+            rough: Any = {"time": times, "rtol": 0.1, "atol": 1e-3}
+            table = confined_hitting_probability(model, manifold, **rough, **common).table
+            folder.write(CONFINED, table.to_parquet)
+    print(confined_means(table).to_string(index=False, float_format="{:.3g}".format))

@@ -1,0 +1,144 @@
+"""ψ for Brownian motion that is confined to the tangent space, or to the normal space."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from empirical._estimate.heat import Goal
+from empirical._estimate.point import HittingJob, Row
+from empirical._estimate.site import Site, Task
+from empirical._hitting import HittingProbabilities
+from empirical._manifold.geometry import Frame
+from empirical._manifold.placed import Placed, place
+from empirical._measure import DEFAULT_BUDGET
+from empirical._model.outputs import Output
+from empirical._runs.schema import HITTING_COLUMNS, as_table
+from empirical._work import options as check
+from empirical._work.problem import prepare
+from empirical._work.progress import progress_of
+from empirical._work.worker import Item, Worker, own_torch_state
+
+SPACES = ("tangent", "normal")
+
+
+@dataclass(frozen=True)
+class _ConfinedJob:
+    """Run the usual estimator in a subspace, translating its queries to the whole space.
+
+    Paths are drawn in the frame's coordinates if it spans the subspace. If it spans the other one,
+    they are drawn in the whole space and projected, which gives the same motion.
+    """
+
+    job: HittingJob
+    frame: Frame
+    space: str
+
+    def __call__(self, site: Site, time: float | None, row: Row) -> Task[None]:
+        basis = self.frame.basis[0].to(site.origin)
+        spans = self.frame.is_tangent == (self.space == "tangent")
+
+        def outwards(local: torch.Tensor) -> torch.Tensor:
+            return local @ basis if spans else local - (local @ basis.T) @ basis
+
+        start = site.origin.new_zeros(len(basis) if spans else site.dim)
+        stream = site.stream.child(3, SPACES.index(self.space))
+        inner = replace(site, origin=start, stream=stream)
+        task = self.job(inner, time, row)
+        try:
+            query = next(task)
+            while True:
+                answer = yield query._replace(inputs=site.origin + outwards(query.inputs))
+                if (slope := answer.gradient) is not None:
+                    answer = answer._replace(gradient=slope @ basis.T if spans else outwards(slope))
+                query = task.send(answer)
+        except StopIteration:
+            return
+        finally:
+            site.evaluations = inner.evaluations
+
+
+def confined_hitting_probability(
+    model: Any,
+    manifold: Any,
+    inputs: Any,
+    labels: Any = None,
+    *,
+    time: Any,
+    rtol: float = 0.05,
+    atol: float = 1e-4,
+    project: bool = False,
+    seed: int = 0,
+    bounds: tuple[float, float] | None = None,
+    indices: Any = None,
+    classes: Sequence[Any] | None = None,
+    output: Output | None = None,
+    mean: Any = None,
+    std: Any = None,
+    max_evaluations: int = DEFAULT_BUDGET,
+    device: str | torch.device | None = None,
+    batch_size: int | None = None,
+    progress: bool = False,
+) -> HittingProbabilities:
+    """ψ within the flat tangent space at each point, and within the normal space.
+
+    Each motion has variance ``time`` along every axis of its space, so the two are the parts of
+    the one motion of `hitting_probability`. The table is that function's, with a column ``space``.
+    ``manifold`` and ``project`` are as in `manifold_risks`.
+
+    >>> import heattheory as ht
+    >>> tilted = lambda x: 1 - 0.6 * x[:, 0] - 0.8 * x[:, 2]
+    >>> found = confined_hitting_probability(tilted, ht.FlatPatch(), [[0, 0, 0]], [1], time=1).table
+    >>> exact = [ht.HalfSpace(dim=1, distance=1 / c).hitting_probability(1) for c in (0.6, 0.8)]
+    >>> list(found.space), bool((abs(found.psi - exact) < 4 * found.psi_se).all())
+    (['tangent', 'normal'], True)
+    """
+    times = check.numbers("time", time, positive=True).tolist()
+    job = HittingJob(
+        Goal(check.real("rtol", rtol, 1e-4, 1), check.real("atol", atol, 0, 1), False, None)
+    )
+    limits = (
+        check.whole("seed", seed, 0, 2**64 - 1),
+        check.whole("max_evaluations", max_evaluations, 2, check.LARGEST_BUDGET),
+    )
+    options = check.model_options(device, output, bounds, mean, std, batch_size)
+    with own_torch_state():
+        problem = prepare(model, inputs, labels, options, indices=indices, classes=classes)
+        rows: list[Row] = []
+        with progress_of(problem.source.count, progress) as advance:
+            for frame, item in _starts(place(problem, manifold, project)):
+                items = [item._replace(scale=moment, extras={"time": moment}) for moment in times]
+                for space in SPACES:
+                    worker = Worker(problem.classifier, _ConfinedJob(job, frame, space), *limits)
+                    rows += sorted(worker.rows(items), key=lambda row: times.index(row["time"]))
+                advance(1)
+    table = as_table(rows, HITTING_COLUMNS)
+    table.insert(1, "space", np.tile(np.repeat(SPACES, len(times)), problem.source.count))
+    return HittingProbabilities(table)
+
+
+def _starts(placed: Placed) -> Iterator[tuple[Frame, Item]]:
+    problem, classifier = placed.problem, placed.problem.classifier
+    for positions in placed.batches(placed.batch):
+        origins = placed.at(positions)[1]
+        frames = placed.geometry.frame(origins.codes)
+        predicted = classifier.predict(origins.feet.to(classifier.dtype)).tolist()
+        for row, position in enumerate(positions):
+            index, label = int(problem.indices[position]), int(problem.labels[position])
+            point = origins.feet[row].cpu().numpy()
+            yield (
+                frames[row : row + 1],
+                Item(index, point, label, predicted[row] == label, None, {}),
+            )
+
+
+def confined_means(table: pd.DataFrame) -> pd.DataFrame:
+    """Mean ψ over the points that the model gets right, with no hit as 0."""
+    counted = table["psi"].notna() | table["psi_upper"].notna()
+    right = table[counted & (table["status"] != "misclassified")]
+    groups = right["psi"].fillna(0).groupby([right["time"], right["space"]])
+    names = {"size": "points", "mean": "mean ψ", "sem": "standard error"}
+    return groups.agg(list(names)).rename(columns=names).reset_index()

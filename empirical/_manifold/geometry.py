@@ -1,0 +1,145 @@
+"""Manifolds as the searches see them: batches of flat float64 points, on the model's device.
+
+A point of a manifold is named by its *code*: itself on an exact manifold, its latent vector on an
+autoencoder's range.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import heattheory as ht
+from empirical._errors import InputError, brief
+from empirical._work import options as check
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The tangent space at each of a batch of points."""
+
+    basis: Tensor
+    """Orthonormal rows, or zero rows where the space has fewer dimensions."""
+    is_tangent: bool = True
+    """False when the rows span the normal space, that being the smaller."""
+    lift: Tensor | None = None
+    """For each row of the basis, the move of the code that makes a unit move along it."""
+
+    def __getitem__(self, rows: Any) -> "Frame":
+        lift = None if self.lift is None else self.lift[rows]
+        return Frame(self.basis[rows], self.is_tangent, lift)
+
+    def coordinates(self, vectors: Tensor) -> Tensor:
+        return (vectors[:, None].to(self.basis) @ self.basis.mT)[:, 0].double()
+
+    def vectors(self, coordinates: Tensor) -> Tensor:
+        return (coordinates[:, None].to(self.basis) @ self.basis)[:, 0].double()
+
+    def code_moves(self, coordinates: Tensor) -> Tensor:
+        assert self.lift is not None
+        return (coordinates[:, None] @ self.lift)[:, 0]
+
+    def tangent_part(self, vectors: Tensor) -> Tensor:
+        spanned = self.vectors(self.coordinates(vectors))
+        return spanned if self.is_tangent else vectors - spanned
+
+    def normal_part(self, vectors: Tensor) -> Tensor:
+        return vectors - self.tangent_part(vectors)
+
+
+class Geometry(ABC):
+    name: str
+    dim: int
+    intrinsic_dim: int
+    device: torch.device
+    tolerance: float
+    """The relative error allowed in being on the manifold, or normal to it."""
+    frame_cost: int = 1
+    """How many steps of a search are worth one new frame."""
+
+    def tensor(self, values: Any) -> Tensor:
+        return torch.tensor(np.asarray(values), dtype=torch.float64, device=self.device)
+
+    def flat(self, inputs: np.ndarray) -> Tensor:
+        return self.tensor(inputs.reshape(len(inputs), -1))
+
+    @abstractmethod
+    def encode(self, points: Tensor) -> Tensor:
+        """The codes at which data points are measured."""
+
+    @abstractmethod
+    def decode(self, codes: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def project(self, points: Tensor, near: Tensor) -> Tensor:
+        """The codes of the nearest points; a search for them starts at the codes ``near``."""
+
+    @abstractmethod
+    def between(self, start: Tensor, end: Tensor, share: Tensor) -> Tensor:
+        """Codes part of the way from one to another."""
+
+    @abstractmethod
+    def frame(self, codes: Tensor) -> Frame: ...
+
+    @abstractmethod
+    def reach(self, codes: Tensor) -> float:
+        """The reach, or an upper bound found near these points. NaN if nothing is known."""
+
+
+class ExactGeometry(Geometry):
+    tolerance = 1e-6
+
+    def __init__(self, manifold: ht.Manifold, dim: int, device: torch.device) -> None:
+        self.manifold, self.dim, self.device = manifold, dim, device
+        has_own_repr = type(manifold).__repr__ is not object.__repr__
+        self.name = repr(manifold) if has_own_repr else type(manifold).__name__
+        if (own := getattr(manifold, "dim", None)) != dim:
+            raise InputError(
+                f"The points have {dim} coordinates, but the manifold's dim is {own}. Give a "
+                "manifold in the space of the data."
+            )
+        size = getattr(manifold, "intrinsic_dim", None)
+        self.intrinsic_dim = check.whole("The manifold's intrinsic_dim", size, 1, dim - 1)
+
+    def encode(self, points: Tensor) -> Tensor:
+        return self._ask("project", points, ())
+
+    def decode(self, codes: Tensor) -> Tensor:
+        return codes
+
+    def project(self, points: Tensor, near: Tensor) -> Tensor:
+        return self.encode(points)
+
+    def between(self, start: Tensor, end: Tensor, share: Tensor) -> Tensor:
+        return self.encode(torch.lerp(start, end, share))
+
+    def frame(self, codes: Tensor) -> Frame:
+        is_tangent = self.intrinsic_dim <= max(2, self.dim // 2)
+        method = "tangent_space" if is_tangent else "normal_space"
+        rows = self.intrinsic_dim if is_tangent else self.dim - self.intrinsic_dim
+        basis = self._ask(method, codes, (rows,))
+        if not torch.allclose(basis @ basis.mT, torch.eye(rows).to(basis), atol=self.tolerance):
+            raise InputError(f"The manifold's {method} must return orthonormal rows.")
+        return Frame(basis, is_tangent)
+
+    def reach(self, codes: Tensor) -> float:
+        return float(self.manifold.reach)
+
+    def _ask(self, method: str, points: Tensor, inner: tuple[int, ...]) -> Tensor:
+        shape = (len(points), *inner, self.dim)
+        wanted = f"For a numpy array of shape {tuple(points.shape)} it must return shape {shape}"
+        try:
+            answer = self.tensor(getattr(self.manifold, method)(points.cpu().numpy().copy()))
+        except Exception as error:  # A user's manifold can raise anything.
+            raise InputError(
+                f"The manifold's {method} failed with {brief(error)}. {wanted}."
+            ) from error
+        if answer.shape != shape or not answer.isfinite().all():
+            raise InputError(
+                f"The manifold's {method} returned shape {tuple(answer.shape)}. {wanted}, with "
+                "finite values."
+            )
+        return answer

@@ -1,0 +1,140 @@
+"""What `manifold_risks` and `load_manifold_run` return."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+ATTACKS = ("adversarial", "normal", "in_manifold", "nearby_normal")
+TERMS = ("standard", "normal", "in_manifold", "nearby_normal")
+RISKS = ("standard", *ATTACKS)
+TITLES = {
+    "standard": "standard",
+    "adversarial": "adversarial",
+    "normal": "normal",
+    "in_manifold": "in-manifold (2ε)",
+    "nearby_normal": "nearby-normal",
+}
+NORM_TITLES = {"l2": "L2", "linf": "maximum"}
+
+
+def exact_interval(count: int, total: int) -> tuple[float, float]:
+    """Clopper and Pearson's 95% interval for a share."""
+    low, high = stats.binomtest(int(count), int(total)).proportion_ci()
+    return float(low), float(high)
+
+
+class _Rate:
+    """A risk: a float if ``epsilon`` was one number, else an array in its order."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, result: "ManifoldRisks | None", owner: type) -> Any:
+        return self if result is None else result._by_epsilon(self.name, "rate")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ManifoldRisks:
+    """The risks as rates, and point by point. The columns are described in docs/manifold.md."""
+
+    table: pd.DataFrame
+    """One row for each point and ε."""
+    manifest: dict[str, Any]
+    """The settings, the manifold, its reach, and notes on the inputs."""
+    points: np.ndarray
+    """Where each input was measured: its reconstruction, or its projection."""
+    attacks: dict[str, np.ndarray]
+    """``attacks["normal"]`` has one wrong input for each row of ``table[table.normal]``."""
+    feet: np.ndarray
+    """For each nearby-normal attack, the point of the manifold at which it is normal."""
+    examples: np.ndarray
+    """The first few inputs as given."""
+    confined: pd.DataFrame | None = field(default=None)
+    """Confined ψ, in a run of ``heattheory manifold --time``."""
+
+    standard = _Rate()
+    adversarial = _Rate()
+    normal = _Rate()
+    in_manifold = _Rate()
+    nearby_normal = _Rate()
+
+    @cached_property
+    def rates(self) -> pd.DataFrame:
+        """One row for each ε and risk, with its count and 95% interval."""
+        rows = []
+        for epsilon, group in self.table.groupby("epsilon"):
+            for risk in (*RISKS, "unaccounted"):
+                count, total = int(group[risk].sum()), len(group)
+                rows.append(
+                    (epsilon, risk, count, total, count / total, *exact_interval(count, total))
+                )
+        return pd.DataFrame(
+            rows, columns=["epsilon", "risk", "count", "points", "rate", "low", "high"]
+        )
+
+    @property
+    def intervals(self) -> dict[str, tuple[Any, Any]]:
+        """For each risk, the ends of its 95% interval over the draw of the points."""
+        return {
+            risk: (self._by_epsilon(risk, "low"), self._by_epsilon(risk, "high")) for risk in RISKS
+        }
+
+    @property
+    def unaccounted(self) -> Any:
+        """How many points have an attack that none of the four terms counts."""
+        return self._by_epsilon("unaccounted", "count")
+
+    @property
+    def complete(self) -> bool:
+        """Whether every point that was asked for has its rows."""
+        return len(self.points) >= self.manifest["point_count"]
+
+    def overview(self) -> pd.DataFrame:
+        """One row for each ε, with each risk and its interval as text."""
+        rates = self.rates.set_index(["risk", "epsilon"])
+        texts = rates.apply(lambda r: f"{r.rate:.3f} [{r.low:.3f}, {r.high:.3f}]", axis=1)
+        columns = {TITLES[risk]: texts[risk] for risk in RISKS}
+        columns["unaccounted"] = rates["count"]["unaccounted"]
+        return pd.DataFrame(columns).rename_axis("ε").reset_index()
+
+    def setting(self) -> list[str]:
+        """What was measured, and what limits it, in sentences."""
+        manifest, table = self.manifest, self.table
+        lines = [
+            f"{len(self.points):,} points on {manifest['manifold']['name']}, in the "
+            f"{NORM_TITLES[manifest['settings']['norm']]} norm. Lengths are in {manifest['units']}."
+        ]
+        if not self.complete:
+            lines.append(f"The run is unfinished: {manifest['point_count']:,} were asked for.")
+        if manifest["manifold"]["moves_points"]:
+            errors, worst = table["error_l2"], table["error_linf"]
+            lines.append(
+                f"Each input is measured at its {manifest['manifold']['moves_points']}, a median "
+                f"{errors.median():.3g} away in L2 (at most {errors.max():.3g}) and "
+                f"{worst.median():.3g} in the maximum norm."
+            )
+        return [*lines, *manifest["notes"]]
+
+    def summary(self) -> str:
+        """The risks with their 95% intervals."""
+        overview = self.overview()
+        overview.index = [f"ε = {epsilon:g}" for epsilon in overview.pop("ε")]
+        lines = [*self.setting(), overview.T.to_string()]
+        if self.table["unaccounted"].any():
+            lines.append(
+                "Unaccounted points have an attack that no term counts: a search was too weak, or "
+                "the theorem does not apply (past the reach, at an edge, in the maximum norm)."
+            )
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _by_epsilon(self, risk: str, column: str) -> Any:
+        values = self.rates[self.rates["risk"] == risk].set_index("epsilon")[column]
+        epsilon = self.manifest["settings"]["epsilon"]
+        return values[epsilon].to_numpy() if isinstance(epsilon, list) else values[epsilon].item()
