@@ -159,20 +159,21 @@ def bound_for(
     if isinstance(small, CompressedModel):  # Its module may have been trained since.
         small = from_bytes(small.data, small.model, "The compressed model").model
     pair = [setting.problem.classifier, setting.adapt(small)]
+    walks = min(walks or setting.count, setting.count)
     # These keys are used nowhere else, so the walks are independent of every earlier choice.
-    time = time or warm_time(setting, pair, stream.child(2**32 - 1, 0))
+    time = time or warm_time(setting, pair, walks, steps, stream.child(2**32 - 1, 0))
     stream = stream.child(2**32 - 1, 1)
-    positions = setting.some(walks or setting.count, stream.host())
+    positions = setting.some(walks, stream.host())
     with progress_of(len(positions), progress, "walks") as advance:
         hits = walk_points(
             setting, pair, positions,
             time=time, steps=steps, paths=1, stream=stream, advance=advance,
         )  # fmt: skip
     eta = eta_from(hits, time, steps, terms.failure)
-    return HeatBound(bound_table(eta.curve, len(positions), terms), eta)
+    return HeatBound(pd.DataFrame(bound_columns(eta.curve, walks, terms)), eta)
 
 
-def bound_table(curve: pd.DataFrame, walks: int, terms: Terms) -> pd.DataFrame:
+def bound_columns(curve: pd.DataFrame, walks: int, terms: Terms) -> dict[str, Any]:
     """``curve`` is `Eta.curve` from time 0, for one walk from each of ``walks`` points."""
     times, psi, other = (curve[name].to_numpy() for name in ("time", "psi", "psi_other"))
     steps, gaps = len(times) - 1, np.maximum(other - psi, 0)
@@ -194,26 +195,24 @@ def bound_table(curve: pd.DataFrame, walks: int, terms: Terms) -> pd.DataFrame:
     size = terms.size_term
     applies = np.array([True, late >= 0, True])
     bound = np.where(applies, on_points + size, np.nan)
-    return pd.DataFrame(
-        {
-            "statement": ["Proposition 5.1", "Proposition B.3", "t = 0"],
-            "time": [times[-1], late_time, 0.0],
-            "psi": heat,
-            "eta": eta,
-            "lag": [np.nan, times[-1] - late_time, np.nan],
-            "monte_carlo": on_points - seen,
-            "size": size,
-            "bound": bound,
-            "sharper": np.where(applies, sharper, np.nan),
-            "vacuous": ~(bound < 1),
-            "psi_compressed": [other[-1], late_psi, other[0]],
-            "steps": [steps, max(late, 0), 0],
-            "walks": walks,
-            "samples": terms.samples,
-            "model_bits": terms.model_bits,
-            "choice_bits": terms.choice_bits,
-            "confidence": 1 - terms.failure,
-            "fixed_architecture": terms.fixed_architecture,
-            "own_labels": terms.own_labels,
-        }
-    )
+    return {
+        "statement": ["Proposition 5.1", "Proposition B.3", "t = 0"],
+        "time": [times[-1], late_time, 0.0],
+        "psi": heat,
+        "eta": eta,
+        "lag": [np.nan, times[-1] - late_time, np.nan],
+        "monte_carlo": on_points - seen,
+        "size": size,
+        "bound": bound,
+        "sharper": np.where(applies, sharper, np.nan),
+        "vacuous": ~(bound < 1),
+        "psi_compressed": [other[-1], late_psi, other[0]],
+        "steps": [steps, max(late, 0), 0],
+        "walks": walks,
+        "samples": terms.samples,
+        "model_bits": terms.model_bits,
+        "choice_bits": terms.choice_bits,
+        "confidence": 1 - terms.failure,
+        "fixed_architecture": terms.fixed_architecture,
+        "own_labels": terms.own_labels,
+    }

@@ -97,23 +97,27 @@ def compression_eta(
 
 def eta_from(hits: np.ndarray, time: float, steps: int, failure: float, first_step: int = 0) -> Eta:
     """``hits`` is from `walk_points`, for two models."""
-    pooled = _Pairs(hits.reshape(2, 1, -1), steps, first_step, failure)
-    each = _Pairs(hits, steps, first_step, failure)
-    psi, other = (_hit_by(part, steps)[0] / part.size for part in pooled.hits)
-    differ = 2 * _hit_by(pooled.hits.min(axis=0), steps)[0] / hits[0].size - psi - other
-    curve = pd.DataFrame(
+    pooled = Pairs(hits.reshape(2, 1, -1), steps, first_step, failure)
+    each = Pairs(hits, steps, first_step, failure)
+    lags = [Estimate(*(time / steps * lag for lag in pairs.lag())) for pairs in (pooled, each)]
+    curve = heat_curve(hits, time, steps)[first_step:].reset_index(drop=True)
+    return Eta(pooled.gap(), each.gap(), lags[0], lags[1], curve, steps, 1 - failure)
+
+
+def heat_curve(hits: np.ndarray, time: float, steps: int) -> pd.DataFrame:
+    pair, walks = hits.reshape(2, -1), hits[0].size
+    psi, other, either = _hit_by(np.vstack([pair, pair.min(axis=0)]), steps) / walks
+    variance = np.maximum(2 * either - psi - other - (other - psi) ** 2, 0)
+    return pd.DataFrame(
         {
             "time": time * np.arange(steps + 1) / steps,
             "psi": psi,
             "psi_other": other,
             "difference": other - psi,
             # The points' own spread is in it, so for these very points it errs on the high side.
-            "difference_se": np.sqrt(np.maximum(differ - (other - psi) ** 2, 0) / hits[0].size),
+            "difference_se": np.sqrt(variance / walks),
         }
     )
-    lags = [Estimate(*(time / steps * lag for lag in pairs.lag())) for pairs in (pooled, each)]
-    curve = curve[first_step:].reset_index(drop=True)
-    return Eta(pooled.gap(), each.gap(), lags[0], lags[1], curve, steps, 1 - failure)
 
 
 def _hit_by(hits: np.ndarray, steps: int) -> np.ndarray:
@@ -124,7 +128,7 @@ def _hit_by(hits: np.ndarray, steps: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class _Pairs:
+class Pairs:
     """Groups of paired walks. Each group's mean ψ is compared between the two models."""
 
     hits: np.ndarray

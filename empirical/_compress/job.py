@@ -129,7 +129,9 @@ class Job:
     def _sweep(self) -> pd.DataFrame:
         request, setting = self.request, self.setting
         original = [setting.problem.classifier]
-        time = request.time or warm_time(setting, original, self.stream.child(3))
+        time = request.time or warm_time(
+            setting, original, request.sweep_walks, request.steps, self.stream.child(3)
+        )
         sweep = Sweep(
             self.compressor, time, request.steps, request.sweep_walks, request.sweep_walks,
             self.failure, self.stream.child(4),

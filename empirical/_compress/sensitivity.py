@@ -19,14 +19,14 @@ from empirical._compress import setting as checked
 from empirical._compress.cuts import Cut, find_cuts
 from empirical._compress.hidden import chosen_cuts
 from empirical._compress.setting import ModelKeywords, Setting, set_up
-from empirical._compress.walks import PILOT_STEPS, first_hits, least_time, watch
+from empirical._compress.walks import first_hits, least_time, watch
 from empirical._errors import MeasurementWarning
 from empirical._estimate.streams import Stream
 from empirical._work import options as check
 from empirical._work.worker import own_torch_state
 
 _LEAST_HITS = 5
-_PILOT_POINTS, _PILOT_PATHS, _PILOT_PSI = 8, 16, 0.4
+_PILOT_POINTS, _PILOT_PATHS, _PILOT_STEPS, _PILOT_PSI = 8, 16, 4, 0.4
 _BLOCK_NUMBERS = 2**22
 _ESTIMATES = ["sensitivity", "sensitivity_se", "floor", "definition5", "definition5_se"]
 
@@ -122,7 +122,7 @@ def sensitivity_of(
 
 
 def _pilot_time(setting: Setting, cut: Cut, positions: np.ndarray, stream: Stream) -> float | None:
-    effort = Effort(0.0, 0, _PILOT_PATHS, PILOT_STEPS)
+    effort = Effort(0.0, 0, _PILOT_PATHS, _PILOT_STEPS)
 
     def is_enough(time: float) -> bool:
         walks = [_walk(setting, cut, position, effort, time, stream) for position in positions]

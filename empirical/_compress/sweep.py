@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from empirical._compress.compressor import CompressedModel, Compressor, TooSmallError
-from empirical._compress.eta import eta_from
+from empirical._compress.eta import Pairs
 from empirical._compress.walks import walk_points
 from empirical._estimate.streams import Stream
 from empirical._model.classifier import Classifier
@@ -58,16 +58,19 @@ class Sweep:
     def _row(self, method: str, amount: int, small: CompressedModel) -> dict[str, Any]:
         classifier = self.compressor.setting.adapt(small.model)
         hits = np.concatenate([self._original_hits, self._hits(classifier)])
-        eta = eta_from(hits, self.time, self.steps, self.failure)
+        mean, worst = (
+            Pairs(groups, self.steps, 0, self.failure).gap()
+            for groups in (hits.reshape(2, 1, -1), hits)
+        )
         return {
             "method": method,
             "bytes": small.size,
             "kept": small.layers["kept"].sum(),
             "accuracy": self._accuracy(classifier),
-            "psi": eta.curve["psi_other"].iloc[-1],
-            "eta": eta.mean.value,
-            "eta_upper": eta.mean.upper,
-            "eta_worst_lower": eta.worst.lower,
+            "psi": np.mean(hits[1] <= self.steps),
+            "eta": mean.value,
+            "eta_upper": mean.upper,
+            "eta_worst_lower": worst.lower,
             "amount": amount,
         }
 

@@ -21,8 +21,7 @@ Watcher: TypeAlias = Callable[[torch.Tensor, np.ndarray], np.ndarray]
 """From all the walks' displacements and some of their numbers, to those walks' margins."""
 
 _BLOCK_NUMBERS = 2**19
-_PILOT_WALKS = 1000
-PILOT_STEPS = 4
+_FEWEST_PILOT_WALKS, _MOST_PILOT_WALKS = 256, 4000
 
 
 def margins_of(classifier: Classifier, points: torch.Tensor, labels: torch.Tensor) -> np.ndarray:
@@ -97,19 +96,25 @@ def least_time(is_enough: Callable[[float], bool], guess: float) -> float | None
     return None if high == np.inf else float(f"{high:.2g}")
 
 
-def warm_time(setting: Setting, classifiers: Sequence[Classifier], stream: Stream) -> float:
-    """A time at which every model's mean ψ is over twice the largest error, and 0.05 above it."""
-    positions = setting.some(_PILOT_WALKS, stream.host())
-    paths = max(256 // len(positions), 1)
+def warm_time(
+    setting: Setting, classifiers: Sequence[Classifier], walks: int, steps: int, stream: Stream
+) -> float:
+    """A time at which every model's mean ψ is over twice the largest error, and 0.05 above it.
+
+    The search costs about half as much as the ``walks`` that it is for.
+    """
+    walks = int(np.clip(walks // 16, _FEWEST_PILOT_WALKS, _MOST_PILOT_WALKS))
+    positions = setting.some(walks, stream.host())
+    paths = walks // len(positions)
 
     def is_enough(time: float) -> bool:
         hits = walk_points(
             setting, classifiers, positions,
-            time=time, steps=PILOT_STEPS, paths=paths, stream=stream,
+            time=time, steps=steps, paths=paths, stream=stream,
         )  # fmt: skip
         error = (hits == 0).mean(axis=(1, 2)).max()
         wanted = min(max(2.25 * error, error + 0.05), (1 + error) / 2)
-        return bool((hits <= PILOT_STEPS).mean(axis=(1, 2)).min() >= wanted)
+        return bool((hits <= steps).mean(axis=(1, 2)).min() >= wanted)
 
     time = least_time(is_enough, float(setting.points(positions[:64]).var(correction=0)) / 4)
     if time is None:
