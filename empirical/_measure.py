@@ -9,6 +9,7 @@ from typing import Any, get_args
 import numpy as np
 import torch
 
+from empirical._distance.isoperimetry import IsoperimetryJob
 from empirical._errors import InputError
 from empirical._estimate.plain import PUBLISHED_STEPS, PUBLISHED_WALKS
 from empirical._estimate.point import Method, SaturationJob
@@ -35,6 +36,7 @@ def measure(
     seed: int = 0,
     steps: int | None = None,
     method: Method = "adaptive",
+    distances: bool = False,
     bounds: tuple[float, float] | None = None,
     target: Any = None,
     indices: Any = None,
@@ -63,6 +65,8 @@ def measure(
         seed: With the point's index, it fixes every random number used for that point.
         steps: Measure a walk of this many steps in place of continuous time. It reads lower.
         method: ``"plain"`` is the published protocol: 10,000 walks of 400 steps, whatever rtol.
+        distances: Add the distance to the boundary, the median distance of Gaussian points and
+            the isoperimetric saturation. It about doubles the time.
         bounds: Measure the model composed with clipping to this range.
         target: Count only a prediction among these classes as wrong.
         indices: The ``index`` column, for inputs that are part of a larger set.
@@ -91,6 +95,7 @@ def measure_from(
     """`measure`, for a caller that knows which files the model and the data came from."""
     job, budget = _job(given)
     seed = check.whole("seed", given["seed"], 0, 2**64 - 1)
+    distances = bool(check.one_of("distances", given["distances"], (False, True)))
     options = check.model_options(
         *(given[name] for name in ("device", "output", "bounds", "mean", "std", "batch_size"))
     )
@@ -117,6 +122,7 @@ def measure_from(
             "seed": seed,
             "steps": job.steps,
             "method": job.method,
+            "distances": distances,
             "bounds": options.bounds and list(options.bounds),
             "target": classifier.target and list(classifier.target),
             "output": options.output,
@@ -125,14 +131,15 @@ def measure_from(
             "max_evaluations": budget,
         }
         manifest = describe_run(model, problem, settings, provenance, stored)
-        worker = Worker(classifier, job, seed, budget)
-        forecast = min(_forecast(job), budget)
+        worker = Worker(classifier, IsoperimetryJob(job) if distances else job, seed, budget)
+        forecast = min(_forecast(job) * (1 + distances), budget)
         run = SaturationRun(problem, worker, radii, given["executor"], given["progress"], forecast)
-        table = run.in_folder(folder, manifest, stored) if folder else run.in_memory()
+        table = run.in_folder(folder, manifest, stored) if folder else run.in_memory(manifest)
+        pictures = folder.read_pictures() if folder else {}
     # The caller's points in the caller's order; a folder may hold others too.
     place = {index: position for position, index in enumerate(problem.indices.tolist())}
     table = table[table["index"].isin(place)].sort_values("index", key=lambda c: c.map(place))
-    return Measurement(table.reset_index(drop=True), manifest | {"point_count": count})
+    return Measurement(table.reset_index(drop=True), manifest | {"point_count": count}, pictures)
 
 
 def _job(given: dict[str, Any]) -> tuple[SaturationJob, int]:

@@ -7,15 +7,18 @@ from typer import Option
 
 from empirical._commands.messages import plain_messages
 from empirical._demo import draw, measure_all
+from empirical._report.write import write_report
 
 
 def command(
-    out: Annotated[Path, Option(help="The folder for the runs and the figure.")] = Path(
+    out: Annotated[Path, Option(help="The folder for the runs and the report.")] = Path(
         "heattheory-demo"
     ),
     points: Annotated[int, Option(help="Test images to measure.", min=2, max=397)] = 50,
 ) -> None:
-    """Train two small networks on digits, measure them and a half-space, and draw the result."""
+    """Train two small networks on digits, measure them and a half-space, and report on them."""
     with plain_messages():
-        draw(measure_all(out, points), out / "comparison.png")
-        print(f"\nThe comparison is drawn in {out / 'comparison.png'}.")
+        results = measure_all(out, points)
+        draw(results, out / "comparison.png")
+        page = write_report(results, out / "report.html", title="The heattheory demo")
+        print(f"\nThe comparison is drawn in {out / 'comparison.png'}. Open {page} in a browser.")

@@ -43,7 +43,8 @@ def command(
         str | None, option("Measurement", "Only these classes are wrong: 3,8.")
     ] = None,
     distances: Annotated[
-        bool, option("Measurement", "Add distances and the isoperimetric saturation.", "--distances")
+        bool,
+        option("Measurement", "Add distances and the isoperimetric saturation.", "--distances"),
     ] = False,
     max_evaluations: Annotated[int | None, option("Measurement", "The most a point.")] = None,
     device: inputs.Device = None,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,7 @@ Method = Literal["adaptive", "plain"]
 # `measure` gives up on a ball in which ψ or μ is shown to be below this.
 _NEGLIGIBLE = 5e-5
 _BUDGET_REASON = "max_evaluations was reached first; raise it, or loosen rtol"
+_ALREADY_HIT = {"psi": 1.0, "psi_se": 0.0}
 
 
 def guarded(fill: Callable[[Row], Task[None]]) -> Task[Row]:
@@ -41,6 +42,8 @@ def guarded(fill: Callable[[Row], Task[None]]) -> Task[Row]:
 @dataclass(frozen=True)
 class SaturationJob:
     """The settings of `measure`, and its work at one point."""
+
+    misclassified: ClassVar[Row] = _ALREADY_HIT
 
     volume: float | None
     rtol: float
@@ -74,6 +77,8 @@ class SaturationJob:
 @dataclass(frozen=True)
 class HittingJob:
     """The settings of `hitting_probability`, and its work at one point and time."""
+
+    misclassified: ClassVar[Row] = _ALREADY_HIT
 
     goal: Goal
 

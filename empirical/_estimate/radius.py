@@ -60,7 +60,7 @@ def _sweep(
     site: Site, volume: float, count: int, stream: Stream
 ) -> Task[tuple[float | None, bool]]:
     """The first radius on a geometric scale that is too large, and whether the margin varies."""
-    length = float(torch.linalg.vector_norm(site.origin)) or float(np.sqrt(site.dim))
+    length = site.length
     count = min(count, max(site.block_rows, _SWEEP_RAYS))
     rays = _ball_rays(site, untilted(site).draw(site, count, stream).offsets)
     varies = False

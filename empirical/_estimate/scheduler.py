@@ -1,5 +1,6 @@
 """Run the estimators of several points side by side, so that their queries share batches."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
@@ -13,7 +14,7 @@ class Margins(Protocol):
     batch_size: int
 
     def margins(
-        self, inputs: torch.Tensor, labels: torch.Tensor, *, gradient: bool
+        self, inputs: torch.Tensor, labels: torch.Tensor, *, gradient: bool, rank: int
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]: ...
 
 
@@ -34,11 +35,13 @@ def run_together(classifier: Margins, tasks: Iterable[Task[T]], width: int) -> I
             yield from resume(task, None)
         if not waiting:
             return
-        for gradient in (False, True):
-            if asking := [task for task, query in waiting.items() if query.gradient == gradient]:
-                answers = _answer(classifier, [waiting[task] for task in asking])
-                for task, answer in zip(asking, answers, strict=True):
-                    yield from resume(task, answer)
+        kinds = defaultdict(list)
+        for task, query in waiting.items():
+            kinds[query.gradient, query.rank].append(task)
+        for asking in kinds.values():
+            answers = _answer(classifier, [waiting[task] for task in asking])
+            for task, answer in zip(asking, answers, strict=True):
+                yield from resume(task, answer)
 
 
 def _answer(classifier: Margins, queries: list[Query]) -> list[Answer]:
@@ -55,7 +58,7 @@ def _answer(classifier: Margins, queries: list[Query]) -> list[Answer]:
     labels_of_parts = labels.to(parts[0].device).split([part.shape[0] for part in parts])
     with_gradient = queries[0].gradient
     results: list[Any] = [
-        classifier.margins(part, part_labels, gradient=with_gradient)
+        classifier.margins(part, part_labels, gradient=with_gradient, rank=queries[0].rank)
         for part, part_labels in zip(parts, labels_of_parts, strict=True)
     ]
     # The host waits for the device here, once a round.

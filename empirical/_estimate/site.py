@@ -26,6 +26,8 @@ class Query(NamedTuple):
     inputs: torch.Tensor
     label: int
     gradient: bool
+    rank: int = 0
+    """Take the margin over the best rival (0), the second best (1), and so on."""
 
 
 class Answer(NamedTuple):
@@ -56,10 +58,18 @@ class Site:
     evaluations: int = 0
     margin: float = float("nan")
     """The margin at the origin, once `start` has run."""
+    gradients: int = 0
+    rival_count: int = 1
+    bounds: tuple[float, float] | None = None
 
     @property
     def dim(self) -> int:
         return self.origin.shape[0]
+
+    @property
+    def length(self) -> float:
+        """The scale of the data, where nothing else gives one."""
+        return float(torch.linalg.vector_norm(self.origin)) or float(np.sqrt(self.dim))
 
     @property
     def block_rows(self) -> int:
@@ -70,14 +80,15 @@ class Site:
         self.margin = float(answer.margin[0])
         return answer
 
-    def ask(self, inputs: torch.Tensor, *, gradient: bool = False) -> Task[Answer]:
+    def ask(self, inputs: torch.Tensor, *, gradient: bool = False, rank: int = 0) -> Task[Answer]:
         if len(inputs) == 0:
             return Answer(np.empty(0), np.empty(0, np.int64), inputs if gradient else None)
         cost = len(inputs) * (2 if gradient else 1)
         if self.evaluations + cost > self.budget:
             raise BudgetSpentError
         self.evaluations += cost
-        answer = yield Query(inputs, self.label, gradient)
+        self.gradients += len(inputs) * gradient
+        answer = yield Query(inputs, self.label, gradient, rank)
         if not np.isfinite(answer.margin).all():
             raise NonFiniteScoreError
         return answer

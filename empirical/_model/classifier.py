@@ -42,6 +42,13 @@ class Classifier:
         """Of the paths, which are never coarser than single precision."""
         return torch.float64 if self.forward.dtype == torch.float64 else torch.float32
 
+    def rival_count(self, label: int) -> int:
+        """How many wrong classes have a score."""
+        if self.convention.output == "labels":
+            return 1
+        classes = self.target or range(self.convention.class_count or 2)
+        return max(len(classes) - (label in classes), 1)
+
     def moved_to(self, device: torch.device) -> "Classifier":
         if isinstance(self.forward.model, nn.Module):
             self.forward.model.to(device)
@@ -63,34 +70,39 @@ class Classifier:
         return self.convention.logits(scores).argmax(dim=1)
 
     def margins(
-        self, inputs: torch.Tensor, labels: torch.Tensor, *, gradient: bool = False
+        self, inputs: torch.Tensor, labels: torch.Tensor, *, gradient: bool = False, rank: int = 0
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
-        """Each input's margin (NaN if a score is not finite), best rival, and gradient."""
+        """Each input's margin (NaN if a score is not finite), best rival, and gradient.
+
+        With ``rank``, that many of the best rivals are passed over.
+        """
         if gradient:
             parts = self._in_batches(
-                len(inputs), lambda rows: self._differentiate(inputs[rows], labels[rows])
+                len(inputs), lambda rows: self._differentiate(inputs[rows], labels[rows], rank)
             )
             margin, rival, slope = (torch.cat(part) for part in zip(*parts, strict=True))
             return margin, rival, slope
         # A slice at a time, since a thousand scores an input can outweigh the inputs.
         size = max(2**20 // self.convention.columns // self.batch_size, 1) * self.batch_size
         pairs = [
-            self._margins(self.raw_scores(part), part_labels)
+            self._margins(self.raw_scores(part), part_labels, rank)
             for part, part_labels in zip(inputs.split(size), labels.split(size), strict=True)
         ]
         margin, rival = (torch.cat(part) for part in zip(*pairs, strict=True))
         return margin, rival, None
 
-    def _differentiate(self, inputs: torch.Tensor, labels: torch.Tensor) -> Any:
+    def _differentiate(self, inputs: torch.Tensor, labels: torch.Tensor, rank: int) -> Any:
         with torch.enable_grad():
             inputs = inputs.detach().requires_grad_()
-            margin, rival = self._margins(self._call(inputs, cost=2), labels)
+            margin, rival = self._margins(self._call(inputs, cost=2), labels, rank)
             started = time.perf_counter()
             (slope,) = torch.autograd.grad(margin.nan_to_num().sum(), inputs)
             self.usage.seconds += time.perf_counter() - started
         return margin.detach(), rival, slope
 
-    def _margins(self, scores: Any, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def _margins(
+        self, scores: Any, labels: torch.Tensor, rank: int
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         target = None if self.target is None else labels.new_tensor(self.target)
         if self.convention.output == "labels":
             predicted = self.convention.labels(scores).to(self.device)
@@ -106,7 +118,11 @@ class Classifier:
         is_wrong = classes != labels[:, None]
         if target is not None:
             is_wrong &= torch.isin(classes, target)
-        best_wrong, rival = logits.masked_fill(~is_wrong, -torch.inf).max(dim=1)
+        wrong_logits = logits.masked_fill(~is_wrong, -torch.inf)
+        if rank:
+            best_wrong, rival = (part[:, rank] for part in wrong_logits.topk(rank + 1))
+        else:
+            best_wrong, rival = wrong_logits.max(dim=1)
         best_right = logits.masked_fill(is_wrong, -torch.inf).amax(dim=1)
         return (best_right - best_wrong).where(logits.isfinite().all(dim=1), torch.nan), rival
 

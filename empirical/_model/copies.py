@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from empirical._model.architectures import LeNet, ResNet
+from empirical._model.architectures import STREAMLINED
 
 
 def private_copy(module: nn.Module, device: torch.device) -> nn.Module:
@@ -62,7 +62,7 @@ def _flush_tiny_weights(module: nn.Module) -> nn.Module:
 def _streamline(module: nn.Module) -> nn.Module:
     for name, part in module.named_children():
         setattr(module, name, _streamline(part))
-    if type(module) in (LeNet, ResNet) and not _has_hooks(module):
+    if type(module) in STREAMLINED and not _has_hooks(module):
         return module.streamlined().requires_grad_(False)  # type: ignore[operator]
     return module
 
@@ -79,10 +79,19 @@ def speed_ups(module: nn.Module) -> Iterator[tuple[str, Callable[[nn.Module], nn
     """Changes that may speed this module up. Each is kept only if the scores stand."""
     if any(((p != 0) & (p.abs() < 1e-30)).any() for p in module.parameters()):
         yield "subnormal weights flushed", _flush_tiny_weights
-    if any(type(part) in (LeNet, ResNet) for part in module.modules()):
+    if any(type(part) in STREAMLINED for part in module.modules()):
         yield "dead channels dropped, batch norms folded", _streamline
     if any(parameter.ndim == 4 for parameter in module.parameters()):
         yield "channels-last memory", _channels_last
+
+
+def fast_copy(module: nn.Module) -> nn.Module:
+    """A private copy; of a built-in network, with the speed-ups that change only its rounding."""
+    clone = private_copy(module, next(module.parameters()).device)
+    if type(clone) in STREAMLINED:
+        for _, change in list(speed_ups(clone)):
+            clone = change(clone)
+    return clone
 
 
 def largest_activation(module: nn.Module, run: Callable[[], object], rows: int) -> int:

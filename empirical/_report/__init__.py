@@ -1,1 +1,1 @@
-"""Self-contained HTML pages of results. Nothing here knows of torch."""
+"""Self-contained HTML pages of results."""

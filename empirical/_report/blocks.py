@@ -31,7 +31,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class Images:
-    """A row of captioned pictures, (H, W), (C, H, W) or (H, W, C), with black at 0 and white at 1."""
+    """A row of captioned pictures, (H, W), (C, H, W) or (H, W, C). Black is 0 and white 1."""
 
     pictures: Sequence[tuple[str, np.ndarray]]
     caption: str = ""

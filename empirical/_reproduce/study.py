@@ -66,7 +66,6 @@ class Study:
         """Compute a table once."""
         file = self.out / "steps" / f"{name}.parquet"
         if not file.exists():
-            file.parent.mkdir(exist_ok=True)
             with sole_writer(file, file.with_name(f".{name}.lock")):
                 write_whole(file, compute().to_parquet)
         with reading_stored(file):

@@ -2,6 +2,8 @@
 
 import json
 import os
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -74,6 +76,7 @@ def read_any_manifest(folder: Path) -> dict[str, Any] | None:
 def sole_writer(target: Path, lock_file: Path, patience: float = 0) -> Iterator[None]:
     lock = filelock.FileLock(lock_file, timeout=patience)
     try:
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout as error:
         raise BusyError(
@@ -116,7 +119,7 @@ def write_whole(
 def reading_stored(file: Path, remedy: str = "Delete it and resume the run") -> Iterator[None]:
     try:
         yield
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{file} is damaged ({brief(error)}). {remedy}.") from error
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from empirical._errors import InputError
+from empirical._runs.schema import has_distances
 
 
 def check_same_run(
@@ -17,10 +18,11 @@ def check_same_run(
     digests: pd.Series,
 ) -> None:
     """``digests`` stands for each wanted point's input, label and radius, by its index."""
+    settings = stored["settings"] | {"distances": has_distances(stored)}
     differences = [
-        f"{name} is {value!r} here and {stored['settings'].get(name)!r} there"
+        f"{name} is {value!r} here and {settings.get(name)!r} there"
         for name, value in wanted["settings"].items()
-        if stored["settings"].get(name) != value
+        if settings.get(name) != value
     ]
     if stored["point_shape"] != wanted["point_shape"]:
         shapes = tuple(wanted["point_shape"]), tuple(stored["point_shape"])

@@ -17,6 +17,8 @@ class Measurement:
     table: pd.DataFrame
     manifest: dict[str, Any] = field(repr=False)
     """The settings, the units of length, the classes' names and notes on the inputs."""
+    pictures: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    """What a run folder keeps for its report; the arrays are listed in docs/runs.md."""
 
     @property
     def complete(self) -> bool:
@@ -27,7 +29,8 @@ class Measurement:
         """The findings in words."""
         return "\n".join(summarise(self.table, self.manifest))
 
-    def _class_name(self, number: float) -> str:
+    def class_name(self, number: float) -> str:
+        """The name of a value of ``label`` or ``rival``; its number if it has none."""
         names = self.manifest["classes"] or []
         if np.isnan(number):
             return ""
@@ -38,7 +41,7 @@ class Measurement:
         table = self.table.copy()
         if self.manifest["classes"]:
             for column in ("label", "rival"):
-                table[f"{column}_name"] = [_inert(self._class_name(k)) for k in table[column]]
+                table[f"{column}_name"] = [_inert(self.class_name(k)) for k in table[column]]
         table.to_csv(path, index=False)
 
 

@@ -20,6 +20,9 @@ class Estimate(NamedTuple):
     def __format__(self, style: str) -> str:
         return f"{self.value:{style}} (95% interval {self.low:{style}} to {self.high:{style}})"
 
+    def brief(self, style: str) -> str:
+        return f"{self.value:{style}} ({self.low:{style}} to {self.high:{style}})"
+
 
 def measured(table: pd.DataFrame) -> pd.DataFrame:
     """The rows that have a τ."""
@@ -47,12 +50,15 @@ def typical_ratio(logs: pd.Series, errors: pd.Series | None = None) -> Estimate:
     return Estimate(*np.exp(mean_of(logs, errors)))
 
 
-def summarise(table: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
+def count_statuses(table: pd.DataFrame, manifest: dict[str, Any]) -> str:
     counts = ", ".join(f"{n:,} {status}" for status, n in table["status"].value_counts().items())
     total = manifest["point_count"]
     head = f"{len(table):,}" + (f" of {total:,}" if len(table) < total else "")
-    lines = [f"{head} point{'s' * (total != 1)}" + (f": {counts}." if counts else ".")]
-    rows = measured(table)
+    return f"{head} point{'s' * (total != 1)}" + (f": {counts}." if counts else ".")
+
+
+def summarise(table: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
+    lines, rows = [count_statuses(table, manifest)], measured(table)
     if rows.empty:
         return [
             *lines,
@@ -65,7 +71,7 @@ def summarise(table: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
         f"τ {medians['tau']:.3g} (flat: {medians['tau_flat']:.3g}), "
         f"{medians['evaluations']:,.0f} evaluations a point."
     )
-    lines += _against_flat(rows, manifest["dim"])
+    lines += against_flat(rows, manifest["dim"]) + isoperimetry(rows)
     if (grids := rows["steps"].dropna()).size:
         lines.append(
             f"At {len(grids):,} of these points ψ is for a walk of {grids.iloc[0]:.0f} steps, "
@@ -74,7 +80,25 @@ def summarise(table: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
     return [*lines, f"Lengths are in {manifest['units']}."]
 
 
-def _against_flat(rows: pd.DataFrame, dim: int) -> list[str]:
+def mean_saturation(rows: pd.DataFrame) -> Estimate | None:
+    """The mean isoperimetric saturation, if any row has one."""
+    if "isoperimetric_saturation" not in rows:
+        return None
+    rows = rows.dropna(subset="isoperimetric_saturation")
+    errors = rows["isoperimetric_saturation_se"]
+    return mean_of(rows["isoperimetric_saturation"], errors) if len(rows) else None
+
+
+def isoperimetry(rows: pd.DataFrame) -> list[str]:
+    if (saturation := mean_saturation(rows)) is None:
+        return []
+    return [
+        f"The boundary lies at a median distance of {rows['distance'].median():.3g}, and the "
+        f"isoperimetric saturation averages {saturation:.3f}, where flat is 1."
+    ]
+
+
+def against_flat(rows: pd.DataFrame, dim: int) -> list[str]:
     logs, errors = log_over_flat(rows, dim), rows["tau_se"] / rows["tau"]
     ratio = typical_ratio(logs, errors)
     if ratio.low > 1:

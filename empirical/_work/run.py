@@ -10,8 +10,9 @@ import pandas as pd
 
 from empirical._estimate.point import Row
 from empirical._runs.identity import check_same_run
-from empirical._runs.schema import SATURATION_COLUMNS, as_table
+from empirical._runs.schema import as_table, run_columns
 from empirical._runs.store import RunFolder
+from empirical._work.pictures import make_pictures
 from empirical._work.problem import Problem
 from empirical._work.progress import announce, progress_of
 from empirical._work.remote import remote_rows
@@ -48,9 +49,9 @@ class SaturationRun:
     evaluations_a_point: float
     """A rough forecast."""
 
-    def in_memory(self) -> pd.DataFrame:
+    def in_memory(self, manifest: dict[str, Any]) -> pd.DataFrame:
         groups = self._rows(np.arange(self.problem.source.count))
-        return as_table((row for rows in groups for row in rows), SATURATION_COLUMNS)
+        return as_table((row for rows in groups for row in rows), run_columns(manifest))
 
     def in_folder(
         self, folder: RunFolder, manifest: dict[str, Any], stored: dict[str, Any] | None
@@ -67,7 +68,10 @@ class SaturationRun:
         for finished in self._rows(np.flatnonzero(~np.isin(indices, done))):
             folder.append(finished)
         folder.merge()
-        return folder.read_rows().drop(columns="digest")
+        table = folder.read_rows().drop(columns="digest")
+        if pictures := make_pictures(self.problem, self.worker, table, folder.read_pictures()):
+            folder.write_pictures(pictures)
+        return table
 
     def _rows(self, positions: np.ndarray) -> Iterator[list[Row]]:
         if self.progress:

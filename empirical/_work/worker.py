@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -17,6 +17,9 @@ from empirical._model.classifier import Classifier
 
 class Job(Protocol):
     """What to do at each point."""
+
+    misclassified: ClassVar[Row]
+    """The values at a point that is itself wrong."""
 
     def __call__(self, site: Site, scale: float | None, row: Row, /) -> Task[None]: ...
 
@@ -46,13 +49,15 @@ class Worker:
     job: Job
     seed: int
     budget: int
+    crowd: int = 1
+    """A factor on `width`, for a job that holds little memory."""
 
     @property
     def width(self) -> int:
         """How many points share the batches. Each may hold a few hundred megabytes."""
         dim = int(np.prod(self.classifier.forward.point_shape))
         most = 8 if self.classifier.device.type == "cpu" else 64
-        return int(np.clip(most * 2**10 // dim, 1, most))
+        return self.crowd * int(np.clip(most * 2**10 // dim, 1, most))
 
     def rows(self, items: Iterable[Item]) -> Iterator[Row]:
         """In the order in which they finish."""
@@ -64,6 +69,10 @@ class Worker:
         stream = Stream(self.seed, (item.number,))
         # The check before the run has evaluated the point once.
         site = Site(origin, item.label, stream, self.budget, classifier.has_gradients, 1)
+        site.rival_count, site.bounds = (
+            classifier.rival_count(item.label),
+            classifier.forward.bounds,
+        )
 
         def fill(row: Row) -> Task[None]:
             if item.correct and classifier.target == (item.label,):
@@ -74,13 +83,10 @@ class Worker:
                 yield from self.job(site, item.scale, row)
                 return
             reason = "the model gets the point itself wrong" if site.margin else "two classes tie"
-            row.update(psi=1.0, psi_se=0.0, status="misclassified", reason=reason)
+            row.update(self.job.misclassified, status="misclassified", reason=reason)
             if site.margin <= 0:
                 row["rival"] = answer.rival[0]
 
         row = yield from guarded(fill)
-        return (
-            row
-            | item.extras
-            | {"index": item.number, "label": item.label, "evaluations": site.evaluations}
-        )
+        spent = {"evaluations": site.evaluations, "gradients": site.gradients}
+        return row | item.extras | spent | {"index": item.number, "label": item.label}

@@ -1,5 +1,6 @@
 """The one look of every figure in the project."""
 
+import io
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -45,9 +46,17 @@ def style() -> AbstractContextManager[None]:
     return matplotlib.rc_context(_SETTINGS)
 
 
+class _NotebookFigure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a plain figure only once pyplot has been imported."""
+        with style():
+            self.savefig(picture := io.BytesIO(), format="png", dpi=100)
+        return picture.getvalue()
+
+
 def new_figure(columns: int = 1, *, width: float = 4.8, height: float = 3.7) -> tuple[Figure, Any]:
     """A row of axes, each of this size in inches. It needs no display and no pyplot."""
-    figure = Figure(figsize=(width * columns, height))
+    figure = _NotebookFigure(figsize=(width * columns, height))
     return figure, figure.subplots(1, columns)
 
 

@@ -1,0 +1,100 @@
+"""`boundary_distance`: the nearest wrong point to each input."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from empirical._distance.nearest import DEFAULT_STEPS, DistanceJob
+from empirical._estimate.point import Row
+from empirical._measure import DEFAULT_BUDGET
+from empirical._model.outputs import Output
+from empirical._runs.schema import BOUNDARY_COLUMNS, as_table
+from empirical._work import options as check
+from empirical._work.problem import Problem, prepare
+from empirical._work.run import finished_rows, item_at
+from empirical._work.worker import Worker, own_torch_state
+
+# A descent asks for one input at a time, so it takes many points to fill a batch.
+_CROWD = 16
+
+
+@dataclass(frozen=True)
+class BoundaryDistances:
+    table: pd.DataFrame
+    """One row a point: ``distance``, ``status``, and the ``rival`` class at the wrong point."""
+    points: np.ndarray = field(repr=False)
+    """The nearest wrong point found for each input, in its shape; NaN where there is none."""
+
+
+def boundary_distance(
+    model: Any,
+    inputs: Any,
+    labels: Any = None,
+    *,
+    steps: int = DEFAULT_STEPS,
+    seed: int = 0,
+    bounds: tuple[float, float] | None = None,
+    target: Any = None,
+    indices: Any = None,
+    classes: Sequence[Any] | None = None,
+    output: Output | None = None,
+    mean: Any = None,
+    std: Any = None,
+    max_evaluations: int = DEFAULT_BUDGET,
+    device: str | torch.device | None = None,
+    batch_size: int | None = None,
+    executor: Any = None,
+    progress: bool = False,
+) -> BoundaryDistances:
+    """The least L2 distance from each input to a point that the model gets wrong.
+
+    The search is local, so a distance is an upper bound: it is that of a point which was checked
+    on the model. ``steps`` is the number of gradients a point, or of rounds of probes for a model
+    without them. With ``bounds`` the wrong points stay in that range. A misclassified input has
+    distance 0. The other arguments are those of `measure`.
+
+    >>> import numpy as np, heattheory as ht, empirical
+    >>> model = empirical.as_classifier(ht.Ball(dim=100, radius=2, distance=0.5), seed=0)
+    >>> round(float(boundary_distance(model, np.zeros((1, 100)), [0]).table.distance[0]), 3)
+    0.5
+    """
+    job = DistanceJob(check.whole("steps", steps, 2, check.MOST_STEPS))
+    seed = check.whole("seed", seed, 0, 2**64 - 1)
+    budget = check.whole("max_evaluations", max_evaluations, 2, check.LARGEST_BUDGET)
+    options = check.model_options(device, output, bounds, mean, std, batch_size)
+    with own_torch_state():
+        problem = prepare(
+            model, inputs, labels, options, indices=indices, classes=classes, target=target
+        )
+        count, classifier = problem.source.count, problem.classifier
+        worker = Worker(classifier, job, seed, budget, _CROWD if classifier.has_gradients else 1)
+        items = (item_at(problem, k, None, {"order": k}) for k in range(count))
+        groups = finished_rows(worker, items, count, executor, progress)
+        rows = sorted((row for group in groups for row in group), key=lambda row: row["order"])
+        points = _checked_points(problem, rows)
+    return BoundaryDistances(as_table(rows, BOUNDARY_COLUMNS), points)
+
+
+def _checked_points(problem: Problem, rows: list[Row]) -> np.ndarray:
+    """Evaluate the points as they are returned, and withdraw any that is not wrong."""
+    classifier = problem.classifier
+    dtype = np.float64 if classifier.dtype == torch.float64 else np.float32
+    points = np.full((len(rows), problem.dim), np.nan, dtype)
+    found = [k for k, row in enumerate(rows) if "nearest" in row]
+    for k, row in enumerate(rows):
+        if "distance" in row:
+            points[k] = row["nearest"] if "nearest" in row else problem.point(k).ravel()
+    if found:
+        labels = torch.as_tensor(problem.labels[found], device=classifier.device)
+        margins = classifier.margins(classifier.points(points[found]), labels)[0]
+        for k, margin in zip(found, margins.tolist(), strict=True):
+            rows[k]["evaluations"] += 1
+            if not margin <= 0:
+                reason = "the point found is right on a second look; the model's rounding varies"
+                rows[k].update(status="failed", reason=reason, distance=np.nan, rival=np.nan)
+                points[k] = np.nan
+    return points.reshape(-1, *problem.point_shape)

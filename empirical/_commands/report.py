@@ -1,0 +1,24 @@
+"""``heattheory report``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from empirical._commands.messages import plain_messages
+from empirical._report.write import write_report
+
+
+def command(
+    runs: Annotated[
+        list[Path],
+        Argument(
+            help="Folders of measure, compress or manifold. Runs are compared with the first."
+        ),
+    ],
+    out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
+    title: Annotated[str, Option(help="Its heading.")] = "Decision boundaries",
+) -> None:
+    """Write results as one self-contained HTML page."""
+    with plain_messages():
+        print(f"Wrote {write_report(runs, out, title=title)}.")

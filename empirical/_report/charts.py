@@ -1,0 +1,205 @@
+"""Plots of the rows of runs."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+from matplotlib.figure import Figure
+from scipy import stats
+
+from empirical._errors import InputError
+from empirical._estimate.tally import saturation_exponent
+from empirical._hitting import HittingProbabilities
+from empirical._report.runs import Run, Runs, as_label, named_runs, one_run
+from empirical._runs.comparison import (
+    QUANTITIES,
+    by_group,
+    paired_logs,
+    paired_ratio,
+    points_of,
+    same_points,
+)
+from empirical._work.options import one_of
+from heattheory.figures.style import COLOURS, new_figure, style
+
+_LINEAR = ("curvature", "isoperimetric_saturation")
+_MOST_GROUPS, _MOST_VECTOR_POINTS = 20, 2000
+
+
+def distribution(runs: Runs, quantity: str = "tau") -> Figure:
+    """Each run's points and box plot, against the value for a flat boundary.
+
+    ``quantity`` is tau, tau_over_flat, psi, radius, curvature, distance or
+    isoperimetric_saturation.
+    """
+    with style():
+        figure, axes = _rows_figure(len(named := named_runs(runs)))
+        draw_distribution(axes, named, one_of("quantity", quantity, list(QUANTITIES)))
+    return figure
+
+
+def draw_distribution(axes: Any, named: dict[str, Any], quantity: str) -> None:
+    drawn = False
+    for place, run in enumerate(named.values()):
+        rows = points_of(run)
+        if quantity not in rows or (rows := rows.dropna(subset=quantity)).empty:
+            continue
+        _strip(axes, place, rows[quantity])
+        _box(axes, place, rows[quantity])
+        if (flat := _flat_value(rows, quantity, run.manifest["dim"])) is not None:
+            axes.vlines(flat, place - 0.5, place + 0.5, "black", "--", linewidth=1)
+        drawn = True
+    if not drawn:
+        remedy = " Measure with distances=True." if "dist" in quantity or "iso" in quantity else ""
+        raise InputError(f"No point has a value of {quantity}.{remedy}")
+    _name_rows(axes, list(named))
+    axes.set_xlabel(QUANTITIES[quantity])
+    if quantity not in _LINEAR:
+        _log_axis(axes)
+
+
+def _flat_value(rows: pd.DataFrame, quantity: str, dim: int) -> float | None:
+    flat_tau = rows["tau"] / rows["tau_over_flat"]
+    values = {
+        "tau": flat_tau.median(),
+        "psi": (flat_tau * rows["mu"]).median() ** (1 / saturation_exponent(dim)),
+        "tau_over_flat": 1,
+        "curvature": 0,
+        "isoperimetric_saturation": 1,
+    }
+    return values.get(quantity)
+
+
+def paired_differences(runs: Runs, quantity: str = "tau_over_flat") -> Figure:
+    """Each later run over the first, point by point, with the geometric mean's 95% interval."""
+    one_of("quantity", quantity, [name for name in QUANTITIES if name != "curvature"])
+    (first_name, first), *others = named_runs(runs).items()
+    base = points_of(first)
+    paired = {name: points_of(run) for name, run in others if same_points(first, run)}
+    paired = {name: rows for name, rows in paired.items() if len(paired_logs(base, rows, quantity))}
+    if not paired:
+        raise InputError(
+            f"No later run has {quantity} at the points of the first. Measure the same points."
+        )
+    with style():
+        figure, axes = _rows_figure(len(paired))
+        for place, rows in enumerate(paired.values()):
+            _strip(axes, place, np.exp(paired_logs(base, rows, quantity)))
+            _interval(axes, place, *paired_ratio(base, rows, quantity))
+        axes.axvline(1, color="black", linestyle="--", linewidth=1)
+        axes.set_xlabel(f"{QUANTITIES[quantity]}, relative to {as_label(first_name)}")
+        _name_rows(axes, list(paired))
+        _log_axis(axes)
+    return figure
+
+
+def sampling_noise(run: Run) -> Figure:
+    """The spread of τ over flat, beside the spread that sampling alone would give."""
+    rows = points_of(one_run(run))
+    if len(rows) < 2:
+        raise InputError("A spread needs two points with a τ. Measure more points.")
+    logs = np.log(rows["tau_over_flat"])
+    errors = np.quantile(rows["error"], np.linspace(0.01, 0.99, 50))
+    reach = max((logs - logs.median()).abs().quantile(0.99), 3 * errors.mean())
+    grid = logs.median() + np.linspace(-reach, reach, 200)
+    with style():
+        figure, axes = new_figure(height=3)
+        edges = np.linspace(grid[0], grid[-1], int(np.clip(2 * math.sqrt(len(rows)), 8, 40)))
+        heights = np.histogram(logs, edges)[0] / len(rows) / np.diff(edges)
+        axes.stairs(heights, np.exp(edges), fill=True, alpha=0.5, label="measured")
+        noise = stats.norm.pdf(grid[:, None], logs.mean(), errors).mean(axis=1)
+        axes.plot(np.exp(grid), noise, color="black", linestyle="-", label="sampling alone")
+        axes.set(xlabel="τ over flat", yticks=[])
+        axes.legend()
+        _log_axis(axes)
+    return figure
+
+
+def by_class(run: Run, column: str = "label") -> Figure:
+    """τ over flat for each ``label`` or ``rival``, with 95% intervals. At most the 20 largest."""
+    groups = by_group(one_run(run), one_of("column", column, ("label", "rival"))).head(_MOST_GROUPS)
+    with style():
+        figure, axes = new_figure(height=1.2 + 0.22 * len(groups))
+        for place, ends in enumerate(groups[["τ over flat", "low", "high"]].to_numpy()):
+            _interval(axes, place, *ends)
+        axes.axvline(1, color="black", linestyle="--", linewidth=1)
+        axes.set(xlabel="τ over flat", ylabel=column)
+        _name_rows(axes, list(groups["class"]))
+        _log_axis(axes)
+    return figure
+
+
+def heat_signature(result: HittingProbabilities) -> Figure:
+    """ψ against time at each point, from `hitting_probability` at several times."""
+    if not isinstance(result, HittingProbabilities):
+        raise InputError("heat_signature needs the result of hitting_probability.")
+    with style():
+        figure, axes = new_figure()
+        points = result.table.sort_values("time").groupby("index")
+        for index, rows in points:
+            bars = axes.errorbar(rows["time"], rows["psi"], 1.96 * rows["psi_se"], marker=".")
+            bars.set_label(f"point {index}")
+            axes.plot(rows["time"], rows["psi_upper"], "v", color=bars[0].get_color())
+        axes.set(xscale="log", yscale="log", xlabel="time t", ylabel="ψ (▼ an upper bound)")
+        if len(points) <= 8:
+            axes.legend()
+    return figure
+
+
+def _rows_figure(count: int) -> tuple[Figure, Any]:
+    return new_figure(height=1.1 + 0.55 * count)
+
+
+def _strip(axes: Any, place: int, values: pd.Series) -> None:
+    axes.scatter(
+        values,
+        place + np.random.default_rng(0).uniform(-0.36, 0.36, len(values)),
+        s=np.clip(600 / len(values), 3, 14),
+        color=COLOURS[place % len(COLOURS)],
+        alpha=0.55,
+        linewidths=0,
+        rasterized=len(values) > _MOST_VECTOR_POINTS,
+    )
+
+
+def _box(axes: Any, place: int, values: pd.Series) -> None:
+    line = {"color": "black", "linewidth": 1, "linestyle": "-"}
+    axes.boxplot(
+        values,
+        positions=[place],
+        orientation="horizontal",
+        widths=0.4,
+        whis=(5, 95),
+        showfliers=False,
+        showcaps=False,
+        manage_ticks=False,
+        boxprops=line,
+        whiskerprops=line,
+        medianprops=line | {"linewidth": 2},
+    )
+
+
+def _interval(axes: Any, place: int, value: float, low: float, high: float) -> None:
+    axes.errorbar(value, place, xerr=[[value - low], [high - value]], fmt="ko", capsize=3, ms=4)
+
+
+def _name_rows(axes: Any, names: list[str]) -> None:
+    axes.set_yticks(range(len(names)), [as_label(name) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(False, axis="y")
+
+
+def _log_axis(axes: Any) -> None:
+    """With plain numbers for labels, however narrow the range."""
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    steps = (1, 2, 5) if high < 300 * low else (1,)
+    locator = ticker.MaxNLocator(5) if high < 5 * low else ticker.LogLocator(subs=steps)
+    axes.xaxis.set(
+        major_locator=locator,
+        major_formatter=ticker.StrMethodFormatter("{x:g}"),
+        minor_locator=ticker.NullLocator(),
+    )

@@ -1,0 +1,59 @@
+"""`write_report`: results as one page."""
+
+import os
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+from empirical._errors import InputError
+from empirical._report import saturation
+from empirical._report.blocks import Section
+from empirical._report.page import render
+from empirical._report.runs import Run, Runs, one_run, with_names
+from empirical._runs.folder import read_any_manifest, write_whole
+from empirical._runs.result import Measurement
+
+# A folder's format, and the module whose `sections` function reports on it.
+_OTHER_RESULTS = {
+    "heattheory-compression": "empirical._compress.report",
+    "heattheory-manifold": "empirical._manifold.report",
+}
+
+
+def write_report(
+    runs: Runs, path: str | os.PathLike[str], *, title: str = "Decision boundaries"
+) -> Path:
+    """Write one self-contained HTML page, and return its path.
+
+    ``runs`` is a result of `measure` or a folder, a list of them, or a dict that names them. The
+    later runs are compared with the first. Folders of ``heattheory compress`` and ``heattheory
+    manifold`` add their own sections.
+    """
+    path = Path(path)
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise InputError(
+            f"The report would be written over {path}. Name a file that ends in .html."
+        )
+    named = with_names(runs)
+    measurements: dict[str, Measurement] = {}
+    others: list[Section] = []
+    for name, run in named.items():
+        if (sections := _other_sections(run)) is None:
+            measurements[name] = one_run(run)
+        else:
+            others += [_under_name(name, part) if len(named) > 1 else part for part in sections]
+    page = render(title, [*(saturation.sections(measurements) if measurements else []), *others])
+    write_whole(path, lambda file: file.write(page.encode(errors="replace")))
+    return path
+
+
+def _other_sections(run: Run) -> list[Section] | None:
+    manifest = None if isinstance(run, Measurement) else read_any_manifest(Path(run))
+    if isinstance(run, Measurement) or manifest is None or manifest["format"] not in _OTHER_RESULTS:
+        return None
+    return import_module(_OTHER_RESULTS[manifest["format"]]).sections(Path(run))
+
+
+def _under_name(name: str, section: Section) -> Section:
+    findings = [f"{name}: {finding}" for finding in section.findings]
+    return replace(section, title=f"{section.title}: {name}", findings=findings)

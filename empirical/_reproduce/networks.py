@@ -1,0 +1,152 @@
+"""Train, test and measure the networks of a study, each step once."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from empirical._measure import measure
+from empirical._model.architectures import ARCHITECTURES
+from empirical._model.weights import load_weights
+from empirical._reproduce.study import Study
+from empirical._runs.folder import BusyError
+from empirical._runs.result import Measurement
+from empirical._train.data import Examples
+from empirical._train.job import train_to_file
+from empirical._train.loop import Recipe, seeded
+from empirical._train.published import protocol_for
+from empirical._train.regimes import Objective
+from empirical._train.robustness import accuracies
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """All that a study learns of one network."""
+
+    family: str
+    regime: str
+    run: Measurement
+    accuracy: pd.DataFrame
+    published_accuracy: float | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}, {self.regime}"
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How many test points get each treatment."""
+
+    measured: int
+    with_distances: int
+    rtol: float
+    tested: int | None = None
+    """For the clean accuracy; by default all."""
+    attacked: int = 0
+
+
+def shared_out(steps: Iterable[Callable[[], T]]) -> list[T]:
+    """Take each step, leaving for later any that another process is on."""
+    pending, results = dict(enumerate(steps)), {}
+    while pending:
+        for number, step in list(pending.items()):
+            try:
+                results[number] = step()
+            except BusyError:
+                continue
+            del pending[number]
+        if pending:
+            print("Waiting for another process.", flush=True)
+            time.sleep(20)
+    return [results[number] for number in sorted(results)]
+
+
+def loaded(architecture: str, weights: Path) -> nn.Module:
+    model = ARCHITECTURES[architecture]()
+    load_weights(model, weights)
+    return model.eval()
+
+
+def trained(
+    study: Study,
+    name: str,
+    build: Callable[[], nn.Module],
+    examples: Examples,
+    recipe: Recipe,
+    objective: Objective,
+) -> nn.Module:
+    """The network that ``build`` gives, once trained. Its weights are kept in ``networks``."""
+    with seeded(0):
+        model = build().to(study.device)
+    file = study.out / "networks" / f"{name}.safetensors"
+    if file.exists():
+        load_weights(model, file)
+    else:
+        print(f"\nTraining {name}", flush=True)
+        train_to_file(model, examples, recipe, objective, file, study.checkpoint(name))
+    return model.eval()
+
+
+def tested(
+    study: Study, name: str, model: nn.Module, examples: Examples, effort: Effort
+) -> pd.DataFrame:
+    def compute() -> pd.DataFrame:
+        protocol, chosen = protocol_for(model), examples.first(effort.tested)
+        return accuracies(
+            model.to(study.device), chosen, effort.attacked, protocol.noise, protocol.attack
+        )
+
+    return study.table(f"accuracy-{name}", compute)
+
+
+def measured(
+    study: Study,
+    name: str,
+    model: nn.Module,
+    examples: Examples,
+    effort: Effort,
+    radii: np.ndarray | None = None,
+    **options: Any,
+) -> Measurement:
+    """The first points, with distances, get their own run folder. The result joins the two."""
+    parts = []
+    for folder, rows, distances in (
+        (name, np.arange(effort.with_distances, effort.measured), False),
+        (f"{name}-distances", np.arange(effort.with_distances), True),
+    ):
+        if len(rows):
+            print(f"\nMeasuring {folder}", flush=True)
+            parts.append(
+                measure(
+                    model,
+                    examples.inputs[rows],
+                    examples.labels[rows],
+                    indices=rows,
+                    radius=None if radii is None else radii[rows],
+                    rtol=effort.rtol,
+                    distances=distances,
+                    device=study.device,
+                    out=study.out / "runs" / folder,
+                    progress=True,
+                    **options,
+                )
+            )
+    table = pd.concat([part.table for part in parts]).sort_values("index", ignore_index=True)
+    return replace(parts[0], table=table, manifest=parts[0].manifest | {"point_count": len(table)})
+
+
+@torch.no_grad()
+def widened(narrow: nn.Module, full: nn.Module) -> nn.Module:
+    """The same function in the full architecture, whose other channels are dead."""
+    for small, large in zip(narrow.parameters(), full.parameters(), strict=True):
+        large.zero_()[tuple(slice(size) for size in small.shape)] = small
+    return full.eval()

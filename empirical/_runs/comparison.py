@@ -1,0 +1,93 @@
+"""Statistics over the points of one run, and between two."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from empirical._runs.result import Measurement
+from empirical._runs.summary import Estimate, log_over_flat, measured, typical_ratio
+
+QUANTITIES = {
+    "tau": "τ",
+    "tau_over_flat": "τ over flat",
+    "psi": "ψ",
+    "radius": "radius r",
+    "curvature": "curvature r/R",
+    "distance": "distance to the boundary",
+    "isoperimetric_saturation": "isoperimetric saturation",
+}
+_RESAMPLES = 1000
+
+
+def points_of(run: Measurement) -> pd.DataFrame:
+    """The rows that have a τ, by index, with ``tau_over_flat`` and τ's relative ``error``."""
+    rows = measured(run.table).set_index("index")
+    over_flat = np.exp(log_over_flat(rows, run.manifest["dim"]))
+    return rows.assign(tau_over_flat=over_flat, error=rows["tau_se"] / rows["tau"])
+
+
+def over_flat(rows: pd.DataFrame) -> Estimate:
+    return typical_ratio(np.log(rows["tau_over_flat"]), rows["error"])
+
+
+def same_points(first: Measurement, second: Measurement) -> bool:
+    """Whether equal indices seem to mean equal inputs. Predicted labels may differ now and then."""
+    one, other = first.manifest, second.manifest
+    digests = {one["data"]["digest"], other["data"]["digest"]} - {None}
+    shared = first.table.merge(second.table, on="index")
+    agree = len(shared) > 1 and (shared["label_x"] == shared["label_y"]).mean() >= 0.7
+    return bool(one["dim"] == other["dim"] and len(digests) < 2 and agree)
+
+
+def paired_logs(first: pd.DataFrame, second: pd.DataFrame, quantity: str) -> pd.Series:
+    """log(second/first) at the points where both of `points_of` have the quantity."""
+    if quantity not in first or quantity not in second:
+        return pd.Series(dtype=float)
+    same_label = first["label"].eq(second["label"])
+    ratios = (second[quantity] / first[quantity])[same_label]
+    return np.log(ratios[ratios.between(0, np.inf, inclusive="neither")])
+
+
+def paired_ratio(first: pd.DataFrame, second: pd.DataFrame, quantity: str) -> Estimate:
+    """The geometric mean of second/first. NaN with fewer than two shared points."""
+    logs = paired_logs(first, second, quantity)
+    return typical_ratio(logs) if len(logs) > 1 else Estimate(np.nan, np.nan, np.nan)
+
+
+class Spread(NamedTuple):
+    """Standard deviations of log(τ/flat) over the points."""
+
+    observed: float
+    noise: float
+    real: Estimate
+
+    @property
+    def real_share(self) -> float:
+        """Of the variance."""
+        return (self.real.value / self.observed) ** 2 if self.observed else 0.0
+
+
+def spread_of(rows: pd.DataFrame) -> Spread:
+    """The observed variance less the mean squared error, with a bootstrap interval."""
+    logs, squares = np.log(rows["tau_over_flat"].to_numpy()), rows["error"].to_numpy() ** 2
+    generator = np.random.default_rng(0)
+
+    def real(chosen: np.ndarray | slice) -> float:
+        return float(np.sqrt(max(logs[chosen].var(ddof=1) - squares[chosen].mean(), 0)))
+
+    resampled = [real(generator.integers(len(logs), size=len(logs))) for _ in range(_RESAMPLES)]
+    interval = np.quantile(resampled, [0.025, 0.975])
+    return Spread(logs.std(ddof=1), squares.mean() ** 0.5, Estimate(real(slice(None)), *interval))
+
+
+def by_group(run: Measurement, column: str) -> pd.DataFrame:
+    """A row for each ``label`` or ``rival``, the largest groups first."""
+    table = pd.DataFrame(
+        [
+            (run.class_name(number), len(rows), *over_flat(rows), rows["radius"].median())
+            for number, rows in points_of(run).groupby(column)
+        ],
+        columns=["class", "points", "τ over flat", "low", "high", "median r"],
+    )
+    return table.sort_values("points", ascending=False, kind="stable", ignore_index=True)

@@ -1,0 +1,33 @@
+"""The arrays that a run keeps for its report. They are listed in docs/runs.md."""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from empirical._runs.summary import log_over_flat, measured
+
+Pictures: TypeAlias = dict[str, np.ndarray]
+
+VIEWS = ("clean", "nearest", "noisy", "hit")
+_SHOWN, _SMALLEST_SIDE = 6, 4
+
+
+def spikiest(table: pd.DataFrame, dim: int) -> pd.DataFrame:
+    """The rows that are most surely above flat. The largest τ alone would favour noisy rows."""
+    rows = measured(table)
+    if rows.empty:
+        return rows
+    floor = log_over_flat(rows, dim) - 1.96 * rows["tau_se"] / rows["tau"]
+    return rows.loc[floor.nlargest(_SHOWN).index]
+
+
+def image_shape(shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """How to draw points of this shape, or None if they cannot be images."""
+    if len(shape) == 1 and shape[0] >= 64 and (side := math.isqrt(shape[0])) ** 2 == shape[0]:
+        return side, side
+    sides = shape
+    if len(shape) == 3 and {shape[0], shape[2]} & {1, 3}:
+        sides = shape[1:] if shape[0] in (1, 3) else shape[:2]
+    return shape if len(sides) == 2 and min(sides) >= _SMALLEST_SIDE else None

@@ -1,0 +1,226 @@
+"""Distances against geometry, and their median against the exact theory."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import optimize, stats
+from sklearn.tree import DecisionTreeClassifier
+from torch import nn
+
+import empirical
+import heattheory as ht
+from empirical import InputError
+from empirical._distance import median
+from empirical._estimate.scheduler import run_together
+from empirical._estimate.site import Site
+from empirical._estimate.streams import Stream
+from empirical._model.adapter import ModelOptions, adapt
+from verification._cases import SHAPES
+
+
+def from_origin(model, dim, **options):
+    return empirical.boundary_distance(model, np.zeros((1, dim), np.float32), [0], **options)
+
+
+@pytest.mark.parametrize("dim", [3, 3072])
+@pytest.mark.parametrize("name", SHAPES)
+def test_distance_against_shapes(name, dim):
+    shape = SHAPES[name](dim)
+    result = from_origin(empirical.as_classifier(shape, seed=1), dim, steps=20)
+    exact = float(shape.signed_distance(np.zeros(dim)))
+    assert result.table["status"][0] == "ok"
+    assert result.table["distance"][0] == pytest.approx(exact, rel=1e-3)
+
+
+def test_distance_from_the_centre_of_a_sphere():
+    model = empirical.as_classifier(ht.BallExterior(dim=50, radius=2, distance=2))
+    assert from_origin(model, 50).table["distance"][0] == pytest.approx(2, rel=1e-3)
+
+
+@pytest.fixture
+def ten_classes():
+    """Rows of unequal length, so that the best rival is often not the nearest."""
+    rng = np.random.default_rng(0)
+    weight = rng.standard_normal((10, 40)) * rng.uniform(0.3, 2, (10, 1))
+    points = rng.standard_normal((24, 40))
+    scores = points @ weight.T
+    labels = scores.argmax(axis=1)
+    with np.errstate(invalid="ignore"):
+        gaps = (scores.max(axis=1)[:, None] - scores) / np.linalg.norm(
+            weight[labels][:, None] - weight, axis=2
+        )
+    assert (np.nanargmin(gaps, axis=1) != scores.argsort(axis=1)[:, -2]).any()
+    return weight, points, labels, gaps
+
+
+def linear(weight):
+    layer = nn.Linear(weight.shape[1], len(weight), bias=False)
+    layer.weight.data = torch.tensor(weight).float()
+    return layer
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1, 255])
+def test_distance_against_ten_planes(ten_classes, scale):
+    weight, points, labels, gaps = ten_classes
+    model, inputs = linear(weight), (scale * points).astype(np.float32)
+    result = empirical.boundary_distance(model, inputs, labels)
+    np.testing.assert_allclose(result.table["distance"], scale * np.nanmin(gaps, 1), rtol=1e-3)
+    np.testing.assert_array_equal(result.table["rival"], np.nanargmin(gaps, axis=1))
+    moved = np.linalg.norm(result.points - inputs, axis=1)
+    np.testing.assert_allclose(moved, result.table["distance"], rtol=1e-5)
+    assert (model(torch.tensor(result.points)).argmax(dim=1).numpy() != labels).all()
+    assert (result.table["gradients"] == 100).all()
+
+
+def test_scores_without_gradients_against_ten_planes(ten_classes):
+    weight, points, labels, gaps = ten_classes
+    table = empirical.boundary_distance(
+        lambda x: np.asarray(x.tolist()) @ weight.T, points, labels, steps=40
+    ).table
+    np.testing.assert_allclose(table["distance"], np.nanmin(gaps, axis=1), rtol=1e-3)
+    assert (table["gradients"] == 0).all()
+
+
+def test_labels_alone_against_a_plane(plane):
+    def labels_only(x):
+        return (np.asarray(x) @ plane.weight > 0).astype(int)
+
+    table = empirical.boundary_distance(labels_only, plane.points, plane.labels).table
+    np.testing.assert_allclose(table["distance"], np.abs(plane.scores), rtol=2e-3)
+
+
+def test_tree_against_its_corner():
+    corners = np.array(np.meshgrid(*[[0, 2]] * 5)).reshape(5, -1).T
+    tree = DecisionTreeClassifier().fit(corners, corners[:, :3].min(axis=1) > 1)
+    distance = from_origin(tree, 5).table["distance"][0]
+    assert distance == pytest.approx(3**0.5, rel=5e-3)
+
+
+def test_bounds_against_the_optimality_conditions():
+    rng = np.random.default_rng(1)
+    normal, point = rng.standard_normal(30), rng.random(30).round()
+    model = nn.Linear(30, 2)
+    model.weight.data = torch.tensor(np.stack([0 * normal, normal])).float()
+    model.bias.data = torch.tensor([normal @ point + 7, 0]).float()
+
+    def change(multiplier):
+        return np.clip(point + multiplier * normal, 0, 1) - point
+
+    exact = np.linalg.norm(change(optimize.brentq(lambda k: change(k) @ normal - 7, 0, 100)))
+    result = empirical.boundary_distance(model, point[None].astype("f4"), [0], bounds=(0, 1))
+    assert exact > 1.2 * 7 / np.linalg.norm(normal)
+    assert result.table["distance"][0] == pytest.approx(exact, rel=1e-3)
+    assert 0 <= result.points.min() <= result.points.max() <= 1
+
+
+@pytest.mark.parametrize("bend", [lambda d: 1e-6 * d**3, lambda d: 1e3 * torch.tanh(6 * d)])
+def test_distance_ignores_the_scale_of_the_margin(bend):
+    flat = empirical.as_classifier(ht.HalfSpace(dim=20, distance=1.0), seed=0)
+    table = from_origin(lambda x: bend(flat(x)), 20, output="logits").table
+    assert table["distance"][0] == pytest.approx(1, rel=1e-3)
+
+
+def test_target_against_a_wedge():
+    # Class 2 needs y > 2, and y - 2 > x - 1 to beat class 1: the nearest such point is (0, 2).
+    model = nn.Linear(2, 3)
+    model.weight.data = torch.tensor([[0.0, 0], [1, 0], [0, 1]])
+    model.bias.data = torch.tensor([0.0, -1, -2])
+    assert from_origin(model, 2).table["distance"][0] == pytest.approx(1, rel=1e-3)
+    assert from_origin(model, 2, target=[2]).table["distance"][0] == pytest.approx(2, rel=1e-3)
+
+
+def test_statuses(plane):
+    inputs = plane.points.astype(np.float32)
+    result = empirical.boundary_distance(plane.module(), inputs, [1, 1])
+    assert list(result.table["status"]) == ["ok", "misclassified"]
+    assert result.table["distance"][1] == 0
+    np.testing.assert_array_equal(result.points[1], inputs[1])
+
+    constant = from_origin(lambda x: 0 * x[:, :2] + torch.tensor([3.0, 0]), 4)
+    assert constant.table["status"][0] == "no_boundary"
+    assert np.isnan(constant.table["distance"][0])
+    assert np.isnan(constant.points).all()
+
+    short = empirical.boundary_distance(plane.module(), inputs, max_evaluations=12).table
+    assert list(short["status"]) == ["budget_spent"] * 2
+    np.testing.assert_allclose(short["distance"], np.abs(plane.scores), rtol=1e-3)
+    with pytest.raises(InputError, match="steps"):
+        empirical.boundary_distance(plane.module(), inputs, steps=0)
+
+
+@pytest.mark.parametrize("kind", [ht.Ball, ht.BallExterior])
+def test_saturation_and_curvature_against_bent_spheres(kind):
+    """Each of three quantities has a false-alarm rate of about 1e-4."""
+    dim, bend = 3072, (30 if kind is ht.Ball else -15)
+    shape = kind(dim=dim, radius=abs(bend), distance=0.01).at_volume(0.01)
+    model, origin = empirical.as_classifier(shape, seed=0), np.zeros((1, dim), np.float32)
+    row = empirical.measure(model, origin, [0], radius=1.0, distances=True).table.iloc[0]
+    middle = shape.median_distance(1 / dim)
+    exact = middle * dim**0.5 / stats.norm.isf(shape.gaussian_measure(1 / dim))
+    assert row["distance"] == pytest.approx(shape.distance, rel=1e-3)
+    assert abs(row["median_distance"] - middle) < 4 * row["median_distance_se"]
+    assert abs(row["isoperimetric_saturation"] - exact) < 4 * row["isoperimetric_saturation_se"]
+    assert row["isoperimetric_saturation_se"] < 0.03
+    assert row["gradients"] <= 8000
+    assert abs(row["curvature"] - 1 / bend) < row["curvature_high"] - row["curvature_low"]
+    assert row["curvature_low"] * row["curvature_high"] > 0
+
+
+def median_z_scores(repeats):
+    """The half-space x₀ ≥ 1.5, by a margin whose scale varies, so that it guesses badly."""
+
+    def uneven(x):
+        margin = (1.5 - x[:, 0]) * torch.exp(0.7 * torch.tanh(x[:, 1]) + 0.3 * x[:, 0])
+        return torch.stack([margin, 0 * margin], dim=1)
+
+    origins = np.zeros((repeats, 4), np.float32)
+    classifier = adapt(uneven, origins, ModelOptions(output="logits")).classifier
+    sites = (Site(torch.zeros(4), 0, Stream(0, (k,)), 10**6, True) for k in range(repeats))
+    tasks = (median.median_distance(site, 1.0, 1.0, 1500, site.stream) for site in sites)
+    value, error = np.array(list(run_together(classifier, tasks, repeats))).T
+    return (value - 1.5) / error
+
+
+def is_standard_normal(scores):
+    """False alarms: 0.1% for the mean, and 0.1% for the mean square."""
+    low, high = stats.chi2.interval(0.999, len(scores))
+    return abs(scores.mean()) * len(scores) ** 0.5 < 3.29 and low < (scores**2).sum() < high
+
+
+def test_errors_of_the_median_against_a_plane():
+    assert is_standard_normal(median_z_scores(40))
+
+
+def test_median_from_the_margins_alone_is_rejected(monkeypatch):
+    solve = median._solve
+    first_level = np.array([1, 0, 0, 0])
+    monkeypatch.setattr(median, "_solve", lambda g, w, spread: solve(g, w * first_level, spread))
+    assert not is_standard_normal(median_z_scores(12))
+
+
+def test_median_without_gradients_against_a_plane(plane):
+    """A false alarm has a chance of about 1e-4 a point."""
+
+    def labels_only(x):
+        return (np.asarray(x) @ plane.weight > 0).astype(int)
+
+    table = plane.measure(labels_only, plane.points[:1], plane.labels[:1], distances=True).table
+    errors = abs(table["median_distance"] - abs(plane.scores[0]))
+    assert (errors < 4 * table["median_distance_se"]).all()
+    assert (table["median_distance_se"] < 0.1 * table["median_distance"]).all()
+
+
+def test_distances_are_stored_and_leave_the_heat_unchanged(plane, plane_files, measure_files):
+    plain, full = measure_files(*plane_files), measure_files(*plane_files, "--distances")
+    np.testing.assert_array_equal(plain["tau"], full["tau"])
+    np.testing.assert_allclose(full["distance"], np.abs(plane.scores), rtol=1e-3)
+    assert "distance" not in plain
+
+
+def test_misclassified_point_has_distance_0_and_no_saturation(plane, tmp_path):
+    result = plane.measure(plane.module(), labels=[1, 1], distances=True, out=tmp_path)
+    assert result.table["distance"][1] == 0
+    assert np.isnan(result.table["isoperimetric_saturation"][1])
+    assert "isoperimetric saturation" in result.summary()
+    with pytest.raises(InputError, match="distances is False here and True there"):
+        plane.measure(plane.module(), labels=[1, 1], out=tmp_path)
