@@ -1,7 +1,7 @@
 """From a measured τ to the sphere that would give it."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +13,10 @@ from heattheory._forms import elementwise
 from heattheory._numerics import special
 from heattheory._shapes.flat import log_flat_psi
 from heattheory._shapes.sphere import CONCAVE, CONVEX, Sphere
+
+_LogPsi = Callable[[float, float, float, float], float]
+# Between the nodes of the interpolated curve, in asinh(curvature·√n).
+_NODE_SPACING = 0.25
 
 
 def equivalent_curvature(*, dim: Value, saturation: Value, volume: Value) -> Value:
@@ -34,10 +38,16 @@ def equivalent_curvature(*, dim: Value, saturation: Value, volume: Value) -> Val
     Range(0, 0.5, "()").check(volume=volume)
     with np.errstate(all="ignore"):
         arrays = (np.asarray(value, dtype=float) for value in (dim, saturation, volume))
-        return elementwise(_flattest, *arrays)[()]
+        return elementwise(partial(_flattest, _log_psi), *arrays)[()]
 
 
-def _flattest(dim: float, saturation: float, volume: float) -> float:
+def interpolated_curvature(dim: int, saturation: float, volume: float) -> float:
+    """`equivalent_curvature` to about three digits, and far faster when a volume recurs."""
+    with np.errstate(all="ignore"):
+        return float(_flattest(_interpolated_log_psi, float(dim), saturation, volume))
+
+
+def _flattest(log_psi: _LogPsi, dim: float, saturation: float, volume: float) -> float:
     if not 0 < saturation * volume <= 1:
         return np.nan
     flat = float(special.cap_inverse(dim, volume))
@@ -45,12 +55,11 @@ def _flattest(dim: float, saturation: float, volume: float) -> float:
 
     @cache
     def excess(curvature: float) -> float:
-        return float(_log_psi(dim, volume, flat, curvature) - target)
+        return float(log_psi(dim, volume, flat, curvature) - target)
 
     if abs(excess(0.0)) < 1e-12:
         return 0.0
-    # The centred sphere, and the ball that only just holds the volume.
-    ends = {CONCAVE: -((1 - volume) ** (-1 / dim)), CONVEX: 1.001 * volume ** (-1 / dim)}
+    ends = _ends(dim, volume)
     step = min(1 / np.sqrt(dim), 0.5)
     uphill = CONVEX if excess(1e-3 * step) > excess(0.0) else CONCAVE
     if excess(0.0) > 0:
@@ -61,6 +70,24 @@ def _flattest(dim: float, saturation: float, volume: float) -> float:
     return _root(excess, 0.0, mirror) if excess(mirror) > 0 else near
 
 
+def _ends(dim: float, volume: float) -> dict[int, float]:
+    """The curvatures of the centred sphere, and of the ball that only just holds the volume."""
+    return {CONCAVE: -((1 - volume) ** (-1 / dim)), CONVEX: 1.001 * volume ** (-1 / dim)}
+
+
+def _interpolated_log_psi(dim: float, volume: float, flat: float, curvature: float) -> float:
+    """A cubic through four remembered values, except where the curve ends or ψ reaches 1."""
+    unit, ends = min(1 / np.sqrt(dim), 0.2), _ends(dim, volume)
+    node, share = divmod(np.arcsinh(curvature / unit) / _NODE_SPACING, 1)
+    curvatures = unit * np.sinh((node + np.arange(-1, 3)) * _NODE_SPACING)
+    if ends[CONCAVE] < curvatures[0] and curvatures[-1] < ends[CONVEX]:
+        values = [_log_psi(dim, volume, flat, float(near)) for near in curvatures]
+        if max(values) < 0:
+            return float(np.polyval(np.polyfit(np.arange(-1, 3), values, 3), share))
+    return _log_psi(dim, volume, flat, curvature)
+
+
+@lru_cache(maxsize=2**12)
 def _log_psi(dim: float, volume: float, flat: float, curvature: float) -> float:
     """log ψ of the sphere of this curvature that fills ``volume`` of the unit ball."""
     if curvature == 0:

@@ -7,8 +7,9 @@ from scipy import special
 
 import heattheory as ht
 from empirical._estimate.tally import saturation_exponent
+from heattheory._curvature import interpolated_curvature
 
-# Solving for a sphere takes about 30 ms, so answers are interpolated between cached nodes, this
+# Solving for a sphere is slow, so answers are interpolated between cached nodes, this
 # far apart in log μ and in log(τ/flat).
 _VOLUME_SPACING, _SATURATION_SPACING = 0.8, 0.05
 _BARRIER_SHIFT = 0.5826  # −ζ(½)/√(2π), from Broadie, Glasserman and Kou (1997)
@@ -49,4 +50,4 @@ def _solve(dim: int, volume: float, over_flat: float) -> float:
     if volume >= 0.5:
         return float("nan")
     saturation = over_flat * ht.flat_saturation(dim=dim, volume=volume)
-    return float(ht.equivalent_curvature(dim=dim, saturation=saturation, volume=volume))
+    return interpolated_curvature(dim, float(saturation), float(volume))

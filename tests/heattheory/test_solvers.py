@@ -11,6 +11,7 @@ from scipy.sparse.linalg import splu
 from scipy.special import ive, log_ndtr, ndtr, zeta
 
 import heattheory as ht
+from heattheory._curvature import interpolated_curvature
 
 
 def finite_volume_spike(dim, cells):
@@ -148,3 +149,12 @@ def test_long_walk_approaches_the_shifted_boundary():
     shift = -zeta(0.5) / np.sqrt(2 * np.pi * 2500)
     value = ht.walk_hitting_probability(distance=2, time=1, steps=2500)
     assert value == pytest.approx(2 * ndtr(-2 - shift), rel=1e-3)
+
+
+@pytest.mark.parametrize("dim", [2, 64, 3072])
+def test_interpolated_curvature_against_the_solver(dim):
+    for over_flat in (0.5, 0.9, 1.1, 3.0):
+        saturation = over_flat * ht.flat_saturation(dim=dim, volume=0.02)
+        exact = ht.equivalent_curvature(dim=dim, saturation=saturation, volume=0.02)
+        rough = interpolated_curvature(dim, saturation, 0.02)
+        assert rough == pytest.approx(exact, rel=5e-3, nan_ok=True)
