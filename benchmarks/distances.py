@@ -33,9 +33,9 @@ def against_ddn(name: str, count: int, steps: int) -> None:
     distance = ours["distance"].fillna(np.inf).to_numpy()
     print(
         f"{name}: {len(ours)} images, {steps} gradients; ours at most {ours['gradients'].max()}, "
-        f"and {(ours['evaluations'] - 2 * ours['gradients']).mean():.0f} plain evaluations. "
-        f"Median {np.median(distance):.4f} against DDN's {np.median(theirs):.4f}; ours is nearer at "
-        f"{(distance < theirs).sum()}; median ratio {np.median(distance / theirs):.3f}.",
+        f"and {(ours['evaluations'] - 2 * ours['gradients']).mean():.0f} plain evaluations.\n  "
+        f"Median {np.median(distance):.4f} against DDN's {np.median(theirs):.4f}; "
+        f"nearer at {(distance < theirs).sum()}; median ratio {np.median(distance / theirs):.3f}.",
         flush=True,
     )
 

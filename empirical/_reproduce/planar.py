@@ -51,7 +51,8 @@ def _outcome(study: Study, width: int, steps: int | None) -> Outcome:
     name, examples = f"mlp{width}", planar_set()
     protocol = protocol_for(ARCHITECTURES[name]())
     recipe = protocol.recipe
-    if study.preset != "paper":  # 300 times the paper's rate, for far fewer steps.
+    # The short presets take far fewer steps, at 300 times the paper's rate.
+    if study.preset != "paper":
         recipe = replace(
             recipe, rate=3e-3, epochs=500 if study.preset == "laptop" else 40, anneal=True
         )
@@ -60,7 +61,7 @@ def _outcome(study: Study, width: int, steps: int | None) -> Outcome:
     )
     effort = study.choose(
         quick=Effort(12, 0, 0.2),
-        laptop=Effort(400 if steps else 1250, 0, 0.06),
+        laptop=Effort(400 if steps else 1250, 0, 0.07),
         paper=Effort(1250, 0, 0.03),
     )
     folder = f"{name}-{steps}-steps" if steps else name

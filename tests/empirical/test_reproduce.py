@@ -1,0 +1,71 @@
+"""The studies from end to end, and the statistics of their verdicts."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from empirical._reproduce import networks, planar, records
+from empirical._runs.folder import BusyError
+
+
+def figures_of(folder):
+    return sorted(file.stem[-2:] for file in (folder / "figures").glob("*.png"))
+
+
+def test_planar_study_runs_and_resumes(cli, tmp_path):
+    status, printed = cli("reproduce", "planar", "--quick", "--out", tmp_path)
+    assert status == 0, printed
+    assert figures_of(tmp_path) == ["01", "02", "03"]
+    findings = (tmp_path / "findings.md").read_text(encoding="utf-8")
+    assert "| one straight wall | 3.312 |" in findings
+    assert "Width 100, 200 steps" in findings
+    assert "The plane" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    status, printed = cli("reproduce", "planar", "--out", tmp_path)
+    assert (status, "at the quick preset" in printed) == (2, True)
+
+
+def test_missing_data_and_unknown_studies_are_named(cli, tmp_path):
+    assert (
+        "needs mnist" in cli("reproduce", "mnist", "--data", tmp_path, "--out", tmp_path / "a")[1]
+    )
+    assert "'planar', 'mnist'" in cli("reproduce", "imagenet", "--out", tmp_path / "b")[1]
+
+
+def test_busy_steps_wait_their_turn(monkeypatch):
+    monkeypatch.setattr(networks.time, "sleep", lambda _seconds: None)
+    taken = []
+
+    def second_try():
+        if not taken:
+            raise BusyError
+        return "first"
+
+    assert networks.shared_out([second_try, lambda: taken.append(1)]) == ["first", None]
+    assert taken == [1]
+
+
+def test_peaks_of_known_mixtures():
+    rng = np.random.default_rng(0)
+    two = planar.peaks(np.concatenate([rng.normal(3, 0.3, 500), rng.normal(4.3, 0.3, 700)]))
+    assert [peak.value for peak, _ in two] == pytest.approx([3, 4.3], abs=0.15)
+    assert min(share for _, share in two) > 0.95
+    assert len(planar.peaks(rng.normal(4.3, 0.5, 1200))) == 1
+
+
+def test_their_search_is_right_without_noise_and_overstates_with_it():
+    radius, share = records.their_search(lambda r: r / 1000, 5.0)
+    assert (radius, share) == pytest.approx((9, 0.009), rel=0.012)
+    assert np.isnan(records.their_search(lambda r: 1.0, 5.0)[0])
+    ratios = records.flat_overstatement(np.full(100, 15.0), 784)
+    assert ratios.mean() < 1 - 5 * ratios.sem()
+
+
+def test_ratio_of_means_covers():
+    """400 intervals; the band has a false-alarm rate of 0.1%, and rejects unpaired errors."""
+    rng, covered, unpaired = np.random.default_rng(0), 0, 0
+    for bottom in rng.uniform(1, 3, (400, 50)):
+        top = pd.Series(0.9 * bottom + rng.normal(0, 0.2, 50))
+        ratio = records._ratio(top, pd.Series(bottom))
+        covered += ratio.low < 0.9 < ratio.high
+        unpaired += abs(ratio.value - 0.9) < 1.96 * top.sem() / bottom.mean()
+    assert 364 <= covered <= 393 < unpaired
