@@ -43,13 +43,11 @@ def command(
     time: Annotated[float | None, _bound("Default: mean ψ is over twice the error.")] = None,
     steps: Annotated[int, _bound("Of each walk.")] = 16,
     confidence: Annotated[float, _bound("Of the bound and of η's limits.")] = 0.95,
-    extra_bits: Annotated[int, _bound("For choices that the file omits.", min=0, max=2**50)] = 0,
+    extra_bits: Annotated[int, _bound("For choices that the file omits.")] = 0,
     walks: Annotated[
         int | None, _bound("Default: one a point; 2,000 if the size alone is vacuous.", min=1)
     ] = None,
-    sweep_walks: Annotated[
-        int, _bound("For each size of the sweep. 0 skips it.", min=0, max=10**8)
-    ] = 2000,
+    sweep_walks: Annotated[int, _bound("For each size of the sweep. 0 skips it.")] = 2000,
     weights: inputs.Weights = None,
     trust: inputs.Trust = False,
     split: inputs.Split = "train",

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from empirical._compress import network as checks
@@ -59,6 +60,8 @@ class Request:
         checked.checked_steps(self.steps)
         checked.failure_probability(self.confidence)
         check.real("eta", self.eta, 0, 1)
+        check.whole("--extra-bits", self.extra_bits, 0, 2**50)
+        check.whole("--sweep-walks", self.sweep_walks, 0, 10**8)
         if not (self.has_amount or self.sweep_walks):
             raise InputError("With no sweep to choose a size from, give --keep, --size or --alpha.")
 
@@ -136,7 +139,9 @@ class Job:
             self.compressor, time, request.steps, request.sweep_walks, request.sweep_walks,
             self.failure, self.stream.child(4),
         )  # fmt: skip
-        keeps = {self.compressor.kept_for_share(keep): keep for keep in _KEEPS}.values()
+        # In a tiny or already sparse network, several shares come to the same weights.
+        most = sum(np.count_nonzero(matrix) for matrix in self.compressor.matrices.values())
+        keeps = {min(self.compressor.kept_for_share(keep), most): keep for keep in _KEEPS}.values()
         rows = [self._step(f"sweep/keep-{keep:g}", partial(sweep.at, keep)) for keep in keeps]
         return joined([sweep.original(), *rows])
 

@@ -41,7 +41,7 @@ def retrain(
     grids: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def used(name: str) -> torch.Tensor:
-        weight = weights[name]
+        weight: torch.Tensor = weights[name]
         if name in grids:  # The gradient passes straight through the rounding.
             values, edges = grids[name]
             weight = weight + (values[torch.bucketize(weight.detach(), edges)] - weight).detach()

@@ -172,10 +172,13 @@ def _estimate(hit: np.ndarray, margins: np.ndarray) -> dict[str, Any]:
     signs = np.sign(others + np.sign(margins[0] - margins[1:])[:, None] / 2)
     influence = (change - relative[:, None] * clean) / psi
     fifth = 2 + relative - 2 * noisy.mean(axis=1)
+    error = _error(np.abs(relative), np.sign(relative)[:, None] * influence)
+    if (margins != margins[0]).any():  # If no walk changed, one still might have.
+        error = max(error, 1 / (clean.sum() * len(noisy)))
     return {
         "psi": psi,
         "sensitivity": np.abs(relative).mean(),
-        "sensitivity_se": _error(np.abs(relative), np.sign(relative)[:, None] * influence),
+        "sensitivity_se": error,
         "floor": (terms * signs).sum(axis=1).mean(),
         "definition5": fifth.mean(),
         "definition5_se": _error(fifth, influence - 2 * noisy),

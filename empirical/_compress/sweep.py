@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from empirical._compress.compressor import CompressedModel, Compressor, TooSmallError
@@ -103,9 +104,8 @@ def draw_eta(axes: Axes, table: pd.DataFrame) -> None:
     for label, part in _by_method(table):
         above = [np.zeros(len(part)), part["eta_upper"] - part["eta"]]
         axes.errorbar(part["bytes"], part["eta"], above, marker="o", markersize=4, label=label)
-    axes.set(xscale="log", xlabel="file size, bytes", ylabel="mean η")
     axes.set_ylim(bottom=0)
-    axes.legend()
+    _label(axes, "mean η")
 
 
 def draw_accuracy(axes: Axes, table: pd.DataFrame) -> None:
@@ -114,7 +114,15 @@ def draw_accuracy(axes: Axes, table: pd.DataFrame) -> None:
     original = table[table["method"] == "original"].iloc[0]
     label = f"original, {original['bytes']:,} bytes"
     axes.axhline(original["accuracy"], color=GREY, linestyle=":", linewidth=1, label=label)
-    axes.set(xscale="log", xlabel="file size, bytes", ylabel="accuracy")
+    _label(axes, "accuracy")
+
+
+def _label(axes: Axes, quantity: str) -> None:
+    axes.set(xscale="log", xlabel="file size, bytes", ylabel=quantity)
+    low, high = axes.get_xlim()
+    axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+    axes.xaxis.set_minor_formatter(ticker.NullFormatter())
     axes.legend()
 
 

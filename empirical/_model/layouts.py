@@ -38,9 +38,12 @@ _ARGUMENTS = {
 
 def describe(module: nn.Module) -> Layout | None:
     """None unless `build` gives the same layers. Hooks and changed attributes go unnoticed."""
-    layouts: list[Layout] = list(ARCHITECTURES)
-    if type(module) is nn.Sequential and all(type(part).__name__ in _ARGUMENTS for part in module):
-        layouts.insert(0, [_describe_layer(part) for part in module])
+    known = {getattr(nn, kind) for kind in _ARGUMENTS}
+    layouts: list[Layout] = []
+    if type(module) is nn.Sequential and all(type(part) in known for part in module):
+        layouts = [[_describe_layer(part) for part in module]]
+    elif type(module).__module__.startswith("empirical."):
+        layouts = list(ARCHITECTURES)
     for layout in layouts:
         with torch.device("meta"):
             built = build(layout)

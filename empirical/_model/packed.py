@@ -74,9 +74,15 @@ class Unpacked:
                 f"{name} holds weights but no architecture. Give the original model as MODEL, "
                 f"with --weights {name}; in Python, pass it as model=."
             )
-        with torch.random.fork_rng(devices=[]):
-            module = build(self.layout)
-        module.load_state_dict(self.state())
+        try:
+            with torch.random.fork_rng(devices=[]):
+                module = build(self.layout)
+            module.load_state_dict(self.state())
+        except (KeyError, RuntimeError) as error:
+            raise InputError(
+                f"This release cannot build the architecture in {name} ({brief(error)}). Upgrade "
+                "heattheory, or give the original model with the file as its weights."
+            ) from error
         return module.eval()
 
 

@@ -107,7 +107,7 @@ def _small_models(study: Study, train: Examples) -> tuple[nn.Module, CompressedM
 
 def _bound(study: Study, train: Examples, test: Examples) -> str:
     original, small = _small_models(study, train)
-    steps = study.choose(quick=4, laptop=32, paper=256)
+    steps = study.choose(quick=4, laptop=16, paper=256)
 
     @cache
     def result() -> HeatBound:

@@ -23,9 +23,9 @@ from heattheory._generalisation import mean_upper_bound
 RESAMPLES = 1000
 
 
-def exceeds(failures, rate):
+def exceeds(failures, rate, trials=RESAMPLES):
     """A one-sided test whose false alarms have a chance of 1e-4."""
-    return stats.binomtest(int(failures), RESAMPLES, rate, "greater").pvalue < 1e-4
+    return stats.binomtest(int(failures), trials, rate, "greater").pvalue < 1e-4
 
 
 def true_psi(separation, time):
@@ -69,7 +69,6 @@ def test_the_bound_holds_over_resamples_of_a_problem_that_is_overfitted():
     # The control does not pay for the signs, as if they had been chosen before the data.
     unpaid = bound - terms.size_term + Terms(samples, 0, 0, 0.05).size_term
     failures = [(limit < truth).any(axis=1).sum() for limit in (bound, sharper, unpaid)]
-    print("Failures of the bound, the sharper form and the control:", failures)
     assert np.median(bound[:, 0]) < 1
     assert [exceeds(count, 0.05) for count in failures] == [False, False, True]
 
@@ -86,8 +85,8 @@ def test_the_relative_entropy_bound_against_exact_binomial_tails(samples):
     np.testing.assert_allclose(paid, upper)
 
 
-@pytest.mark.parametrize(("inflation", "keeps_promise"), [(1, True), (4, False)])
-def test_algorithm_1_keeps_to_beta_in_a_linear_and_a_convolutional_layer(inflation, keeps_promise):
+@pytest.mark.parametrize(("inflation", "trials"), [(1, RESAMPLES), (4, 50)])
+def test_algorithm_1_keeps_to_beta_in_a_linear_and_a_convolutional_layer(inflation, trials):
     """The control inflates α by √(h/2), as the printed probabilities do."""
     alpha, beta, rng = 0.5, 0.2, np.random.default_rng(0)
     kernel = torch.tensor(rng.choice([-1.0, 1.0], (32, 8, 3, 3)))
@@ -95,13 +94,12 @@ def test_algorithm_1_keeps_to_beta_in_a_linear_and_a_convolutional_layer(inflati
     matrices = {"convolution": kernel.flatten(1).numpy(), "linear": np.ones((32, 72))}
     alphas = dict.fromkeys(matrices, inflation * alpha)
     failures = np.zeros(2)
-    for number in range(RESAMPLES):
+    for number in range(trials):
         thin = sparsified(matrices, alphas, beta, Stream(number))
         change = torch.tensor(thin["convolution"]).view_as(kernel) - kernel
         errors = functional.conv2d(patch, change), (thin["linear"] - 1) @ patch.ravel().numpy()
         failures += [np.linalg.norm(error) > alpha * 48 * patch.norm().item() for error in errors]
-    print("Failures in each layer:", failures)
-    assert [exceeds(count, beta) for count in failures] == [not keeps_promise] * 2
+    assert [exceeds(count, beta, trials) for count in failures] == [inflation > 1] * 2
 
 
 @pytest.fixture(scope="module")

@@ -136,6 +136,12 @@ def test_no_noise_gives_no_sensitivity_in_any_layer():
     np.testing.assert_allclose(table.definition5_mean, 2 * (1 - table.psi))
 
 
+def test_noise_too_small_to_see_still_has_an_error(two_layers):
+    options = {"layers": "0", "noise": 1e-5, "time": 1, "draws": 2, "paths": 50, "steps": 1}
+    (row,) = capacity_sensitivity(two_layers, POINT, **options).table.itertuples()
+    assert row.mean == 0 < row.mean_se
+
+
 def test_unpaired_walks_would_read_as_sensitivity_but_not_in_the_floor():
     """False alarm 1e-4."""
     rng = np.random.default_rng(0)
