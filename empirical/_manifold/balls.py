@@ -69,10 +69,6 @@ class Ball:
         total = directions.abs().sum(dim=1, keepdim=True)
         return directions * ratio(self.radius * total, dot(directions, directions))
 
-    def outward(self, vectors: Tensor) -> Tensor:
-        """The way in which the length grows; for the maximum norm, with its corners rounded."""
-        return vectors if self.norm == "l2" else (vectors / self.radius) ** 15
-
     def clip_normal(self, vectors: Tensor, frame: Frame) -> Tensor:
         """To the nearest normal vector in the ball. The result is in both, even if not nearest."""
         return self.shrink(self.clip_flat(frame.normal_part(vectors), frame.tangent_part))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,8 @@ class _ConfinedJob:
     Paths are drawn in the frame's coordinates if it spans the subspace. If it spans the other one,
     they are drawn in the whole space and projected, which gives the same motion.
     """
+
+    misclassified: ClassVar[Row] = HittingJob.misclassified
 
     job: HittingJob
     frame: Frame

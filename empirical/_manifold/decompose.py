@@ -130,12 +130,14 @@ class Decomposition:
             return best
         search = Search(self.judge, rows, self._region(kind, rows), self.effort.steps)
         method = self.effort.search if kind == "in_manifold" else "pgd"
-        if method != "grid":
-            if starts is None:
-                search.from_origins()
-            else:
-                search.descend(starts)
-            search.from_random_points(self.effort.restarts if restart else 0)
+        restarts = self.effort.restarts if restart else 0
+        if starts is not None:
+            search.descend(starts)
+            # That start may have been near any rival, so the strongest gets a turn of its own.
+            search.from_random_points(restarts + bool(restarts), first_rival=0)
+        elif method != "grid":
+            search.from_origins()
+            search.from_random_points(restarts, first_rival=1)
         is_exact = not isinstance(self.geometry, LatentGeometry)
         wants_grid = method == "grid" or (method == "auto" and is_exact)
         if wants_grid and restart and self.geometry.intrinsic_dim in GRIDS:

@@ -27,10 +27,12 @@ class Frame:
     """False when the rows span the normal space, that being the smaller."""
     lift: Tensor | None = None
     """For each row of the basis, the move of the code that makes a unit move along it."""
+    stretch: Tensor | None = None
+    """The root mean square of the Jacobian's singular values, as a column."""
 
     def __getitem__(self, rows: Any) -> "Frame":
-        lift = None if self.lift is None else self.lift[rows]
-        return Frame(self.basis[rows], self.is_tangent, lift)
+        lift, stretch = (None if part is None else part[rows] for part in (self.lift, self.stretch))
+        return Frame(self.basis[rows], self.is_tangent, lift, stretch)
 
     def coordinates(self, vectors: Tensor) -> Tensor:
         return (vectors[:, None].to(self.basis) @ self.basis.mT)[:, 0].double()

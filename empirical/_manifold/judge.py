@@ -57,17 +57,20 @@ class Judge:
     def _differences(
         self, rows: Tensor, points: Tensor, aims: Tensor | None, probe: float
     ) -> Tensor:
-        slopes, dim = torch.zeros_like(points), points.shape[1]
+        dim = points.shape[1]
         # In a few dimensions one set of axes would too easily miss a boundary seen only by labels.
-        for _ in range(2 if dim < 4 else 1):
-            draws = normal_rows(min(dim, _MOST_PROBES), points[0], self.generator)
-            for axis in torch.linalg.qr(draws.T).Q.T:
-                ahead, behind = (
-                    self._ask(rows, points + length * axis, aims, gradient=False)[0]
-                    for length in (probe, -probe)
-                )
-                slopes += (ahead - behind).nan_to_num(0, 0, 0)[:, None] * axis
-        return slopes
+        sets = range(2 if dim < 4 else 1)
+        draws = (normal_rows(min(dim, _MOST_PROBES), points[0], self.generator) for _ in sets)
+        axes = torch.cat([torch.linalg.qr(draw.T).Q.T for draw in draws])
+        moves = probe * torch.cat([axes, -axes])
+        margins, _ = self._ask(
+            rows.repeat(len(moves)),
+            (points + moves[:, None]).flatten(0, 1),
+            None if aims is None else aims.repeat(len(moves)),
+            gradient=False,
+        )
+        ahead, behind = margins.view(2, len(axes), -1)
+        return (ahead - behind).nan_to_num(0, 0, 0).T @ axes
 
     def _ask(
         self, rows: Tensor, points: Tensor, aims: Tensor | None, *, gradient: bool

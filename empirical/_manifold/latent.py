@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -128,17 +128,19 @@ class LatentGeometry(Geometry):
         whitening = torch.where(kept, 1 / sizes, 0)[..., None] * axes.mT
         damped = torch.where(kept, sizes / (squares + _DAMPING**2 * largest), 0)
         basis = (whitening @ jacobian).to(self._decoder.dtype)
-        return Frame(basis, lift=damped[..., None] * axes.mT)
+        stretch = squares.mean(dim=1, keepdim=True).sqrt()
+        return Frame(basis, lift=damped[..., None] * axes.mT, stretch=stretch)
 
-    def pull_back(self, codes: Tensor, slopes: Sequence[Tensor]) -> list[Tensor]:
-        """Gradients with respect to points, as gradients with respect to codes."""
+    def pull_back(self, codes: Tensor, force: Callable[[Tensor], Tensor]) -> Tensor:
+        """Jᵀf, for a force f that depends on the decoded points."""
         if not self._differentiable:
-            jacobian = self._jacobian(codes)
-            return [(jacobian @ slope[..., None])[..., 0] for slope in slopes]
-        with torch.enable_grad():
-            codes = codes.detach().requires_grad_()
-            points = self.decode(codes)
-            return [torch.autograd.grad(points, codes, s, retain_graph=True)[0] for s in slopes]
+            pulled = (self._jacobian(codes) @ force(self.decode(codes))[..., None])[..., 0]
+        else:
+            with torch.enable_grad():
+                codes = codes.detach().requires_grad_()
+                points = self.decode(codes)
+            (pulled,) = torch.autograd.grad(points, codes, force(points.detach()))
+        return pulled.nan_to_num(0, 0, 0)
 
     def reach(self, codes: Tensor) -> float:
         """By Federer's formula, each pair p, q bounds it by |q − p|²/(2·dist(q − p, Tₚ))."""

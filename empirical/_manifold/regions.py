@@ -3,6 +3,7 @@
 Every candidate is a *foot* on the manifold plus an *offset*. A step never leaves its set.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,9 +11,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from empirical._manifold.balls import Ball, dot, ratio
+from empirical._manifold.balls import Ball, ratio
 from empirical._manifold.geometry import Frame, Geometry
 from empirical._manifold.latent import LatentGeometry
+
+START = -1
+"""The number of the step that leads from an origin to where a descent starts."""
+# The latent search's constants, chosen on MNIST digits against a plain penalty method.
+_MOVES_A_STEP, _RATE, _STIFFNESS, _CLEARANCE = 8, 0.3, 2.0, 0.3
 
 
 @dataclass(frozen=True)
@@ -115,24 +121,56 @@ class InManifold(Region):
             slack *= 3
 
 
+@dataclass
 class Latent(InManifold):
-    """The same set, searched by moving the code, in the metric of the Jacobian at the origin."""
+    """The same set, searched by moving the code.
+
+    A decoder bends too sharply to slide along the edge of the ball. So a free code follows Adam,
+    with a penalty outside the ball, and each step returns that code pulled in. The model's
+    gradient is reused over several of Adam's moves, which cost only the decoder.
+    """
+
+    free: Tensor | None = None
+    """For each point: the free code, and the running means of its gradient and of its square."""
+    moves: int = 0
+
+    def __getitem__(self, rows: Any) -> Self:
+        return replace(
+            super().__getitem__(rows), free=None if self.free is None else self.free[rows]
+        )
 
     def step(self, spots: Spots, way: Tensor, size: Tensor | float, number: int) -> Spots:
-        ball, frame = self.ball, self.frame
-        assert isinstance(self.geometry, LatentGeometry)
+        geometry, ball, frame = self.geometry, self.ball, self.frame
+        assert isinstance(geometry, LatentGeometry)
         assert frame is not None
-        assert frame.lift is not None
-        away = spots.feet - self.origins.feet
-        along, outward = (
-            (frame.lift @ pulled.nan_to_num(0, 0, 0)[..., None])[..., 0]
-            for pulled in self.geometry.pull_back(spots.codes, [way, ball.outward(away)])
+        assert frame.stretch is not None
+        # Moving each coordinate of the code by this much moves the point by about a radius.
+        width = math.sqrt(geometry.intrinsic_dim)
+        unit = ratio(ball.farthest(geometry.intrinsic_dim) / width, frame.stretch)
+        along = geometry.pull_back(spots.codes, lambda _points: way)
+        length = along.norm(dim=1, keepdim=True)
+        if number == START:
+            return self.pulled_in(spots.codes + size * unit * width * ratio(along, length))
+
+        way, pace = way * ratio(frame.stretch, length), float(size) ** 0.5
+        # One coordinate too far would cost all the others, so the maximum norm keeps a distance.
+        inner = Ball(ball.norm, ball.radius * (1 - _CLEARANCE * pace * (ball.norm == "linf")))
+
+        def force(points: Tensor) -> Tensor:
+            away = points - self.origins.feet
+            return way.add(inner.clip(away) - away, alpha=_STIFFNESS / pace / ball.radius)
+
+        still = torch.zeros_like(along)
+        codes, mean, square = (
+            (spots.codes, still, still) if self.free is None else self.free.unbind(1)
         )
-        scale = size * ratio(ball.radius, ball.length(frame.vectors(along)))
-        # At the edge, slide: a move outwards would only be pulled back in.
-        leaving = ratio(dot(along, outward), dot(outward, outward)).clamp(min=0)
-        along = along - 0.9 * leaving * outward * (ball.length(away) > 0.98 * ball.radius)
-        return self.pulled_in(spots.codes + frame.code_moves(scale * along))
+        for _ in range(_MOVES_A_STEP):
+            pull, self.moves = geometry.pull_back(codes, force), self.moves + 1
+            mean, square = mean.lerp(pull, 0.2), square.lerp(pull**2, 0.1)
+            unbiased = math.sqrt(1 - 0.9**self.moves) / (1 - 0.8**self.moves)
+            codes = codes + _RATE * pace * unbiased * unit * ratio(mean, square.sqrt())
+        self.free = torch.stack([codes, mean, square], dim=1)
+        return self.pulled_in(codes)
 
 
 @dataclass
@@ -146,7 +184,8 @@ class NearbyNormal(Normal):
         return replace(super().__getitem__(rows), along=self.along[rows])
 
     def moves_fully(self, number: int) -> bool:
-        return (number + 1) % self.geometry.frame_cost == 0
+        # A descent starts at a promising foot, so it tries that foot's own normals first.
+        return number not in range(4) and (number + 1) % self.geometry.frame_cost == 0
 
     def step(self, spots: Spots, way: Tensor, size: Tensor | float, number: int) -> Spots:
         assert self.along is not None

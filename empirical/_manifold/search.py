@@ -10,7 +10,7 @@ from torch import Tensor
 from empirical._manifold.balls import ratio
 from empirical._manifold.geometry import Frame
 from empirical._manifold.judge import Judge
-from empirical._manifold.regions import InManifold, Region, Spots
+from empirical._manifold.regions import START, InManifold, Region, Spots
 
 _LAST_SIZE = 0.02
 # (rays, points a ray) by the manifold's dimension: the 100 and 400 points of Zhang et al.
@@ -34,10 +34,10 @@ class Search:
     def from_origins(self) -> None:
         """Start a hair's breadth away, since a point is not its own attack."""
         origins = self.region.origins
-        self.descend(self.region.step(origins, self.judge.noise(origins.feet), 1e-3, -1))
+        self.descend(self.region.step(origins, self.judge.noise(origins.feet), 1e-3, START))
 
-    def from_random_points(self, restarts: int) -> None:
-        """Start in opposite pairs, and aim at the weaker rivals in turn."""
+    def from_random_points(self, restarts: int, first_rival: int) -> None:
+        """Start in opposite pairs, and aim at the rivals in turn."""
         if restarts == 0 or len(live := self._open()) == 0:
             return
         origins = self.region.origins[live]
@@ -50,8 +50,10 @@ class Search:
             if not still.any():
                 return
             region, way = self.region[live[still]], (-1) ** restart * noise[still]
-            aims = None if rivals is None else rivals[still, (restart + 1) % rivals.shape[1]]
-            starts = region.step(origins[still], way, sizes[still], -1)
+            aims = (
+                None if rivals is None else rivals[still, (first_rival + restart) % rivals.shape[1]]
+            )
+            starts = region.step(origins[still], way, sizes[still], START)
             self._descend(live[still], region, starts, aims)
 
     def descend(self, starts: Spots) -> None:

@@ -67,7 +67,7 @@ def measure(study: Study) -> tuple[pd.DataFrame, pd.DataFrame]:
         chosen = test.first(study.choose(quick=8, laptop=1000, paper=None))
         effort: Any = study.choose(
             quick={"steps": 3, "restarts": 0},
-            laptop={"steps": 20, "restarts": 1},
+            laptop={"steps": 20, "restarts": 2},
             paper={"steps": 100, "restarts": 9},
         )
         for norm, budgets in images.budgets.items():

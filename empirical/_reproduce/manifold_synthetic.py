@@ -39,7 +39,9 @@ def _drawn(study: Study, name: str, seed: int) -> SyntheticSet:
 
 def _trained(study: Study, name: str, training: str) -> nn.Module:
     data = _drawn(study, name, 0)
-    width, epochs, steps = study.choose(quick=(16, 10, 1), laptop=(256, 40, 3), paper=(256, 500, 10))
+    width, epochs, steps = study.choose(
+        quick=(16, 10, 1), laptop=(256, 40, 3), paper=(256, 500, 10)
+    )
     with seeded(0):
         model = nn.Sequential(
             *(nn.Linear(data.manifold.dim, 2 * width), nn.ReLU()),

@@ -43,17 +43,14 @@ class Manifold(ABC):
     def tangent_space(self, points: ArrayLike) -> Floats:
         """Orthonormal rows, of shape (..., intrinsic_dim, dim), at each point's projection."""
         # On the manifold, the derivative of the projection is the projector on the tangent space.
-        points = self._checked(points)
+        # Its values on a few more directions than that space has will span it.
+        points, size = self._checked(points), self.intrinsic_dim
+        probes = np.linalg.qr(np.random.default_rng(0).standard_normal((self.dim, size + 4))).Q.T
         feet = self.project(points.reshape(-1, self.dim))[:, None]
-        steps = 1e-5 * np.fmin(self.reach, 1 + np.abs(feet).max(axis=-1, keepdims=True))
-        ahead, behind = (
-            self.project((feet + sign * steps * np.eye(self.dim)).reshape(-1, self.dim))
-            for sign in (1, -1)
-        )
-        rows = np.linalg.svd((ahead - behind).reshape(-1, self.dim, self.dim)).Vh
-        return rows[:, : self.intrinsic_dim].reshape(
-            *points.shape[:-1], self.intrinsic_dim, self.dim
-        )
+        steps = 1e-5 * np.fmin(self.reach, 1 + np.abs(feet).max(axis=-1, keepdims=True)) * probes
+        ahead, behind = (self.project((feet + s).reshape(-1, self.dim)) for s in (steps, -steps))
+        rows = np.linalg.svd((ahead - behind).reshape(steps.shape), full_matrices=False).Vh
+        return rows[:, :size].reshape(*points.shape[:-1], size, self.dim)
 
     def normal_space(self, points: ArrayLike) -> Floats:
         """Orthonormal rows, of shape (..., dim − intrinsic_dim, dim), at each projection."""

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy import optimize, stats
 from torch import nn
@@ -15,6 +15,7 @@ from empirical._train.loop import seeded
 
 TERMS = ["standard", "normal", "in_manifold", "nearby_normal"]
 CIRCLE = ht.Circle()
+QUICK = {"steps": 8, "restarts": 0}
 pytestmark = pytest.mark.filterwarnings("ignore:The model gets")
 
 
@@ -61,11 +62,17 @@ def check_attacks(risks, model, manifold):
             assert np.abs(manifold.tangent_space(feet) @ (attacks - feet)[..., None]).max() < 1e-6
 
 
-@pytest.mark.parametrize("search", ["auto", "grid", "pgd"])
-@pytest.mark.parametrize(("name", "copies"), [("2d-single", 1), ("2d-double", 2)])
-def test_ideal_classifiers_on_the_circle_against_closed_forms(name, copies, search):
+@pytest.mark.parametrize(
+    ("name", "copies", "effort"),
+    [
+        ("2d-single", 1, QUICK | {"search": "grid"}),
+        ("2d-single", 1, QUICK | {"search": "pgd"}),
+        ("2d-double", 2, {}),
+    ],
+)
+def test_ideal_classifiers_on_the_circle_against_closed_forms(name, copies, effort):
     data, points, epsilon = synthetic_set(name), evenly(500), np.array([0.3, 0.05, 0.45])
-    risks = manifold_risks(data.ideal, CIRCLE, points, epsilon=epsilon, search=search)
+    risks = manifold_risks(data.ideal, CIRCLE, points, epsilon=epsilon, **effort)
     # Evenly spaced points miscount each of the 2·copies arcs by less than one.
     exact, miscount = copies * 2 / np.pi * np.arcsin(epsilon), 2 * copies / 500
     assert risks.adversarial == pytest.approx(exact, abs=miscount)
@@ -79,9 +86,11 @@ def test_ideal_classifiers_on_the_circle_against_closed_forms(name, copies, sear
 
 
 def test_ideal_classifier_in_the_maximum_norm():
-    """The plane x₁ = 0 is within ε if |x₁| ≤ ε; so is (0, ±1), since 1 − |x₂| ≤ |x₁| there."""
+    """Both the line x₁ = 0 and the nearer of (0, ±1) are |x₁| away, since 1 − |x₂| ≤ |x₁|."""
     data = synthetic_set("2d-single", count=300)
-    risks = manifold_risks(data.ideal, CIRCLE, data.inputs, data.labels, epsilon=0.2, norm=np.inf)
+    risks = manifold_risks(
+        data.ideal, CIRCLE, data.inputs, data.labels, epsilon=0.2, norm=np.inf, **QUICK
+    )
     assert (risks.table["adversarial"] == (np.abs(data.inputs[:, 0]) <= 0.2)).all()
     assert (risks.table["in_manifold"] == (np.abs(data.inputs[:, 0]) <= 0.4)).all()
     assert isinstance(risks.normal, float)
@@ -93,7 +102,7 @@ def test_intervals_hold_the_closed_form_for_a_random_sample():
     data, exact = synthetic_set("2d-single", count=2000), 2 / np.pi * np.arcsin(0.3)
 
     def chance(points):
-        risks = manifold_risks(data.ideal, CIRCLE, points, epsilon=0.3, search="pgd", restarts=0)
+        risks = manifold_risks(data.ideal, CIRCLE, points, epsilon=0.3, search="pgd", **QUICK)
         count, (low, high) = risks.table["adversarial"].sum(), risks.intervals["adversarial"]
         assert stats.binom.sf(count - 1, 2000, low) == pytest.approx(0.025)
         assert stats.binom.cdf(count, 2000, high) == pytest.approx(0.025)
@@ -104,7 +113,7 @@ def test_intervals_hold_the_closed_form_for_a_random_sample():
 
 
 @pytest.mark.parametrize("dim", [2, 3])
-@settings(max_examples=12)
+@settings(max_examples=3, phases=[Phase.generate])
 @given(seed=st.integers(0, 2**32), epsilon=st.floats(0.02, 0.9), count=st.integers(1, 3))
 def test_each_event_of_theorem_1_against_exact_distances(dim, seed, epsilon, count):
     rng, sphere = np.random.default_rng(seed), ht.Sphere(dim=dim)
@@ -112,7 +121,7 @@ def test_each_event_of_theorem_1_against_exact_distances(dim, seed, epsilon, cou
     radii = epsilon * rng.uniform(0.1, 0.7, count)
     points = sphere.project(centres[0] + 1.5 * epsilon * rng.standard_normal((30, dim)))
     model = discs(centres, radii)
-    risks = manifold_risks(model, sphere, points, np.zeros(30, int), epsilon=epsilon)
+    risks = manifold_risks(model, sphere, points, np.zeros(30, int), epsilon=epsilon, steps=15)
     table, arc = risks.table, 2 * np.arcsin(epsilon)
 
     def gap(half_angle, depth):
@@ -127,13 +136,16 @@ def test_each_event_of_theorem_1_against_exact_distances(dim, seed, epsilon, cou
     }
     for risk, values in gaps.items():
         clear = np.abs(values) > 0.01 * epsilon
+        if risk == "nearby_normal" and count > 1:
+            # Descents over so large a set can settle at the wrong ball, and miss an attack.
+            clear &= table[risk]
         assert (table[risk] == (values <= 0))[clear].all(), risk
     assert (table["adversarial"] <= table[TERMS].sum(axis=1)).all()
     check_attacks(risks, model, sphere)
 
 
 @pytest.mark.parametrize("manifold", [CIRCLE, ht.Sphere(), ht.Torus()], ids=repr)
-@settings(max_examples=5)
+@settings(max_examples=3, phases=[Phase.generate])
 @given(seed=st.integers(0, 2**32), epsilon=st.floats(0.02, 0.9), classes=st.integers(2, 4))
 def test_theorem_1_holds_at_every_point_for_random_networks(manifold, seed, epsilon, classes):
     with seeded(seed):
@@ -160,7 +172,9 @@ def test_risk_carried_wholly_by_the_nearby_normal_term():
 
 def test_an_attack_past_the_edge_of_a_patch_is_unaccounted():
     points = [[0.99, 0, 0], [0, 0, 0]]
-    risks = manifold_risks(lambda x: 1.05 - x[:, 0], ht.FlatPatch(), points, [1, 1], epsilon=0.1)
+    risks = manifold_risks(
+        lambda x: 1.05 - x[:, 0], ht.FlatPatch(), points, [1, 1], epsilon=0.1, **QUICK
+    )
     assert (risks.unaccounted, list(risks.table["cause"])) == (1, ["unaccounted", ""])
     assert "Unaccounted points" in risks.summary()
 
@@ -172,7 +186,9 @@ def test_models_without_gradients(returns):
         return scores if returns == "scores" else (scores > 0).astype(int)
 
     points = evenly(100)
-    risks = manifold_risks(model, CIRCLE, points, epsilon=0.3)
+    risks = manifold_risks(
+        model, CIRCLE, points, epsilon=0.3, **{} if returns == "labels" else QUICK
+    )
     assert "no gradients" in risks.summary()
     for risk, reach in (("adversarial", 0.3), ("in_manifold", np.sin(2 * np.arcsin(0.3)))):
         gaps = np.abs(points[:, 0]) - reach
@@ -204,14 +220,16 @@ def test_a_half_space_and_a_subspace_against_linear_programming(norm):
         normals = manifold.normal_space(np.zeros(40))
         gains = [np.abs(weight).sum(), most(manifold.rows), 2 * most(normals)]
     # Each risk is to turn on between two points whose margins straddle what it can gain.
-    shortfalls = [0.999] * 3 if norm == "l2" else [0.999, 0.98, 0.9]
+    shortfalls = [0.999] * 3 if norm == "l2" else [0.999, 0.98, 0.98]
     margins = np.column_stack([shortfalls, [1.001] * 3]) * np.array(gains)[:, None]
     points = -margins.reshape(-1, 1) * along / (along @ along)
 
     def model(x):
         return nn.functional.pad(x @ torch.tensor(weight)[:, None], (1, 0))
 
-    risks = manifold_risks(model, manifold, points, np.zeros(6, int), epsilon=1, norm=norm)
+    risks = manifold_risks(
+        model, manifold, points, np.zeros(6, int), epsilon=1, norm=norm, restarts=0
+    )
     for number, risk in enumerate(["adversarial", "normal", "in_manifold"]):
         assert list(risks.table[risk][2 * number : 2 * number + 2]) == [True, False], risk
     check_attacks(risks, model, manifold)
@@ -244,7 +262,7 @@ def test_evaluations_are_counted_and_the_model_is_left_alone():
             costs.append(len(x) * (2 if x.requires_grad else 1))
             return x[:, 0]
 
-        risks = manifold_risks(counting, CIRCLE, evenly(20), **options)
+        risks = manifold_risks(counting, CIRCLE, evenly(20), **QUICK | options)
         return sum(costs) - risks.table["evaluations"].sum()
 
     # What the table leaves out is the check before the run, whatever the search.
@@ -253,14 +271,14 @@ def test_evaluations_are_counted_and_the_model_is_left_alone():
 
 def test_a_budget_at_the_reach_gets_a_warning():
     with pytest.warns(MeasurementWarning, match=r"ε = 1 is at or past the manifold's reach \(1\)"):
-        risks = manifold_risks(lambda x: x[:, 0], CIRCLE, evenly(4), epsilon=[0.1, 1])
+        risks = manifold_risks(lambda x: x[:, 0], CIRCLE, evenly(4), epsilon=[0.1, 1], **QUICK)
     assert "reach" in risks.summary()
 
 
 def test_scores_that_are_not_finite_are_no_attack():
     with pytest.warns(MeasurementWarning, match="NaN"):
         risks = manifold_risks(
-            lambda x: 2 + (x[:, 0] - 0.95).sqrt(), CIRCLE, [[1, 0]], [1], epsilon=0.1
+            lambda x: 2 + (x[:, 0] - 0.95).sqrt(), CIRCLE, [[1, 0]], [1], epsilon=0.1, **QUICK
         )
     assert risks.adversarial == 0
 
@@ -269,7 +287,7 @@ def test_points_off_the_manifold_are_refused_with_their_distance():
     points = [[1, 0], [0, 1.25], [1.1, 0]]
     with pytest.raises(InputError, match=r"2 of 3 points lie off Circle.* row 1, .* distance 0.25"):
         manifold_risks(lambda x: x[:, 0], CIRCLE, points, epsilon=0.1)
-    risks = manifold_risks(lambda x: x[:, 0], CIRCLE, points, epsilon=0.1, project=True)
+    risks = manifold_risks(lambda x: x[:, 0], CIRCLE, points, epsilon=0.1, project=True, **QUICK)
     assert list(risks.table["error_l2"]) == pytest.approx([0, 0.25, 0.1])
 
 

@@ -1,0 +1,136 @@
+"""Manifold runs from the command line: folders, reports and the study."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.io
+
+import heattheory as ht
+from empirical import InputError
+from empirical._manifold import load_manifold_run, manifold_risks, placed
+from empirical._manifold.report import sections
+from empirical._report.blocks import Images, Plot, Table
+
+STORED = Path(__file__).parent / "stored"
+QUICK = ("--steps", 4, "--restarts", 0)
+CODE = """
+import torch, heattheory as ht
+def first(x):
+    return x.flatten(1)[:, 0] - x.flatten(1)[:, 1:].mean(1) * (x.ndim > 2)
+ring = ht.Circle(radius=2)
+"""
+
+
+@pytest.fixture
+def ring(tmp_path):
+    (tmp_path / "own.py").write_text(CODE)
+    points = ht.Circle(radius=2).sample(30, rng=0)
+    np.savez(tmp_path / "ring.npz", x=points, y=(points[:, 0] > 0).astype(int))
+    return points, ("manifold", f"{tmp_path}/own.py:first", tmp_path / "ring.npz", *QUICK)
+
+
+def blocks_of(folder, kind):
+    return [block for part in sections(folder) for block in part.blocks if isinstance(block, kind)]
+
+
+@pytest.mark.parametrize("manifold", ["circle:2", "{}/own.py:ring"])
+def test_the_command_on_an_exact_manifold(cli, ring, tmp_path, manifold):
+    points, command = ring
+    more = ("--manifold", manifold.format(tmp_path), "--epsilon", "0.3,0.6", "--points", "4:30")
+    status, printed = cli(*command, *more, "--out", tmp_path / "run")
+    assert (status, "nearby-normal" in printed) == (0, True), printed
+    risks = load_manifold_run(tmp_path / "run")
+    assert list(risks.table["index"][::2]) == list(range(4, 30))
+    assert list(risks.adversarial) == [np.mean(np.abs(points[4:, 0]) <= e) for e in (0.3, 0.6)]
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "run" / "rows.parquet"), risks.table)
+
+
+def test_the_command_trains_an_autoencoder_and_the_report_shows_attacks(cli, ring, tmp_path):
+    np.save(tmp_path / "images.npy", np.random.default_rng(0).random((40, 4, 4), np.float32))
+    command = (*ring[1][:2], tmp_path / "images.npy", *QUICK, "--out", tmp_path / "run")
+    more = ("--training-steps", 30, "--latent", 3, "--points", "0:2", "--time", 0.1)
+    status, printed = cli(*command, *more, "--epsilon", 0.5)
+    assert status == 0, printed
+    assert "Training an autoencoder on 40 points" in printed
+    assert "measured at its reconstruction" in printed
+    captions = [name for row in blocks_of(tmp_path / "run", Images) for name, _ in row.pictures]
+    assert captions[:3] == ["input", "reconstruction", "adversarial, ε = 0.5"]
+    assert len(blocks_of(tmp_path / "run", Plot)) == 2
+    assert list(blocks_of(tmp_path / "run", Table)[1].frame["space"]) == ["normal", "tangent"]
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        (("--manifold", "circle"), "is at distance 1."),
+        (("--manifold", "cube"), "There is no manifold 'cube'"),
+        (("--manifold", "circle:1,2"), "too many numbers"),
+        (("--manifold", "torus:1,2"), "minor_radius must be in"),
+        (("--manifold", "circle:2", "--latent", 1), "Leave out --manifold"),
+        (("--epsilon", "-1"), "give positive"),
+        (("--latent", 2), "latent is 2"),
+    ],
+)
+def test_the_command_explains_bad_input(cli, ring, tmp_path, more, message):
+    status, printed = cli(*ring[1], *more, "--out", tmp_path / "run")
+    assert (status, message in printed) == (2, True), printed
+
+
+def test_a_run_resumes_and_refuses_another(ring, tmp_path, monkeypatch):
+    monkeypatch.setattr(placed, "_LARGEST_BATCH", 10)
+
+    def run(manifold=None, points=ring[0], **more):
+        options = {
+            "epsilon": 0.5,
+            "steps": 2,
+            "search": "pgd",
+            "restarts": 0,
+            "out": tmp_path / "r",
+        }
+        manifold = manifold or ht.Circle(radius=2)
+        return manifold_risks(lambda x: x[:, 0], manifold, points, **options | more)
+
+    whole, parts = run(), tmp_path / "r" / "parts"
+    written = (parts / "000000.npz").stat().st_mtime_ns
+    (parts / "000001.npz").unlink()
+    assert "unfinished" in load_manifold_run(tmp_path / "r").summary()
+    resumed = run()
+    assert (parts / "000000.npz").stat().st_mtime_ns == written
+    pd.testing.assert_frame_equal(resumed.table, whole.table)
+    assert np.array_equal(resumed.attacks["in_manifold"], whole.attacks["in_manifold"])
+    with pytest.raises(InputError, match=r"epsilon is 0\.4 here and 0\.5 there"):
+        run(epsilon=0.4)
+    with pytest.raises(InputError, match="the data set differs"):
+        run(points=-ring[0])
+    with pytest.raises(InputError, match="manifold is 'Circle"):
+        run(ht.Circle(radius=3), project=True)
+    (parts / "000001.npz").write_bytes((parts / "000001.npz").read_bytes()[:200])
+    with pytest.raises(InputError, match="is damaged"):
+        run()
+
+
+def test_format_1_still_opens():
+    risks = load_manifold_run(STORED / "manifold-1")
+    gaps = np.abs(risks.points[:, 0])
+    assert list(risks.adversarial) == [np.mean(gaps <= epsilon) for epsilon in (0.2, 0.4)]
+    assert len(risks.attacks["in_manifold"]) == risks.table["in_manifold"].sum() > 0
+    assert len(risks.confined) == 2 * len(gaps)
+    assert "points have an attack" in sections(STORED / "manifold-1")[0].findings[0]
+
+
+def test_the_study_runs_svhn_from_files_in_its_official_layout(cli, tmp_path):
+    (tmp_path / "svhn").mkdir()
+    rng = np.random.default_rng(0)
+    for split in ("train", "test"):
+        arrays = {"X": rng.integers(0, 256, (32, 32, 3, 20), np.uint8), "y": np.full((20, 1), 10)}
+        scipy.io.savemat(tmp_path / "svhn" / f"{split}_32x32.mat", arrays)
+    out = tmp_path / "study"
+    status, printed = cli("reproduce", "manifold", "--quick", "--data", tmp_path, "--out", out)
+    assert status == 0, printed
+    table = pd.read_csv(out / "table-s1.csv")
+    assert [text[:7] for text in table["status"]] == ["not run", "not run", "run", "run"]
+    assert table[["nearby_normal", "unaccounted", "epsilon"]][2:].notna().all(axis=None)
+    assert len(pd.read_csv(out / "figure-s1.csv")) == len(pd.read_csv(out / "trainings.csv")) == 4
+    assert {file.stem for file in (out / "figures").iterdir()} == {"manifold-s1", "manifold-s2"}
