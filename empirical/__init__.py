@@ -13,28 +13,73 @@ from empirical._runs.store import load_run
 
 if TYPE_CHECKING:
     from empirical import plots
+    from empirical._compress import (
+        CompressedModel,
+        Eta,
+        HeatBound,
+        Sensitivity,
+        capacity_sensitivity,
+        compress,
+        compression_eta,
+        heat_bound,
+        hidden_hitting_probability,
+        load_compressed,
+    )
+    from empirical._manifold import (
+        Autoencoder,
+        ManifoldRisks,
+        confined_hitting_probability,
+        load_manifold_run,
+        manifold_risks,
+        synthetic_set,
+        train_against,
+        train_autoencoder,
+    )
     from empirical._report.write import write_report
 
 __all__ = [
+    "Autoencoder",
     "BoundaryDistances",
+    "CompressedModel",
+    "Eta",
+    "HeatBound",
     "HittingProbabilities",
     "InputError",
+    "ManifoldRisks",
     "Measurement",
     "MeasurementWarning",
+    "Sensitivity",
     "as_classifier",
     "boundary_distance",
+    "capacity_sensitivity",
+    "compress",
+    "compression_eta",
+    "confined_hitting_probability",
+    "heat_bound",
+    "hidden_hitting_probability",
     "hitting_probability",
+    "load_compressed",
+    "load_manifold_run",
     "load_run",
+    "manifold_risks",
     "measure",
     "plots",
+    "synthetic_set",
+    "train_against",
+    "train_autoencoder",
     "write_report",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    """These two need matplotlib, which a worker process should not have to load."""
+    """The other names are imported on first use, which keeps a worker process light."""
     if name == "plots":
         return import_module("empirical.plots")
-    if name == "write_report":
-        return import_module("empirical._report.write").write_report
+    for module in ("_report.write", "_compress", "_manifold") if name in __all__ else ():
+        if hasattr(found := import_module(f"empirical.{module}"), name):
+            return getattr(found, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import empirical
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -36,3 +38,10 @@ def test_help_starts_without_torch():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
     assert done.returncode == 0
     assert "measure" in done.stdout
+
+
+def test_every_public_name_exists_and_is_documented():
+    manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
+    for name in empirical.__all__:
+        assert getattr(empirical, name).__name__.endswith(name)
+        assert name in manual

@@ -28,8 +28,8 @@ def option(panel: str, text: str, *names: str, **more: Any) -> Any:
 ModelName = Annotated[
     str,
     Argument(
-        help=f"{', '.join(ARCHITECTURES)}; file.py:name, package.module:name, hf:org/name; or an "
-        "ONNX, .pt2, TorchScript or joblib file."
+        help=f"{', '.join(ARCHITECTURES)}; file.py:name, package.module:name, hf:org/name; or a "
+        ".htz, ONNX, .pt2, TorchScript or joblib file."
     ),
 ]
 DataPath = Annotated[

@@ -11,7 +11,7 @@ from torch import nn
 from empirical._errors import InputError
 from empirical._model.adapter import ModelOptions, adapt
 from empirical._model.classifier import Classifier
-from empirical._model.copies import _flush_tiny_weights, private_copy
+from empirical._model.copies import flush_tiny_weights, private_copy
 from empirical._model.outputs import Output
 from empirical._work import options as check
 from empirical._work.problem import Problem, prepare
@@ -78,7 +78,7 @@ class Setting:
                 "itself, not a function, a TorchScript or exported program, or an ONNX file."
             )
         network = private_copy(self.model, self.problem.classifier.device)
-        return _flush_tiny_weights(network)
+        return flush_tiny_weights(network)
 
     def calling(self, network: nn.Module) -> Classifier:
         """The classifier, with a module of the same architecture inside."""

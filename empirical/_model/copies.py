@@ -51,7 +51,7 @@ def weight_dtype(module: nn.Module) -> torch.dtype | None:
     return next((p.dtype for p in module.parameters() if p.is_floating_point()), None)
 
 
-def _flush_tiny_weights(module: nn.Module) -> nn.Module:
+def flush_tiny_weights(module: nn.Module) -> nn.Module:
     """Weight decay leaves subnormal numbers, which cost some CPUs a hundred times as much."""
     for parameter in module.parameters():
         if parameter.is_floating_point():
@@ -78,7 +78,7 @@ def _channels_last(module: nn.Module) -> nn.Module:
 def speed_ups(module: nn.Module) -> Iterator[tuple[str, Callable[[nn.Module], nn.Module]]]:
     """Changes that may speed this module up. Each is kept only if the scores stand."""
     if any(((p != 0) & (p.abs() < 1e-30)).any() for p in module.parameters()):
-        yield "subnormal weights flushed", _flush_tiny_weights
+        yield "subnormal weights flushed", flush_tiny_weights
     if any(type(part) in STREAMLINED for part in module.modules()):
         yield "dead channels dropped, batch norms folded", _streamline
     if any(parameter.ndim == 4 for parameter in module.parameters()):

@@ -60,7 +60,10 @@ def load_state(module: nn.Module, state: Mapping[str, torch.Tensor], path: objec
     """``path`` says in messages where the weights came from."""
     wanted = module.state_dict()
     own_names = {_unwrapped(name): name for name in wanted}
-    found = {_unwrapped(name): value for name, value in state.items()}
+    unused = getattr(module, "unused_weights", ())
+    found = {
+        _unwrapped(name): value for name, value in state.items() if not name.startswith(unused)
+    }
     missing = [n for n in own_names if n not in found and not n.endswith("num_batches_tracked")]
     extra = [name for name in found if name not in own_names]
     misshapen = [

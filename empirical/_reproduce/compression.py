@@ -18,7 +18,7 @@ from empirical._compress.sweep import Sweep, draw_accuracy, draw_eta, joined
 from empirical._compress.walks import walk_points, warm_time
 from empirical._compress.wording import as_text, bound_text
 from empirical._estimate.streams import Stream
-from empirical._model.copies import _flush_tiny_weights
+from empirical._model.copies import flush_tiny_weights
 from empirical._model.loading import load_model
 from empirical._reproduce.study import Study
 from empirical._train.data import Examples
@@ -44,7 +44,7 @@ def run(study: Study) -> None:
         sweeps = {}
         for name, model in models.items():
             sensitivity, sweeps[name] = _compare(
-                study, name, _flush_tiny_weights(model), train, test
+                study, name, flush_tiny_weights(model), train, test
             )
             shown = sweeps[name].drop(columns=["amount", "keep"])
             texts.append(f"\n{name}\n{as_text(sensitivity)}\n{as_text(shown)}")

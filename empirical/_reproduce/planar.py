@@ -51,17 +51,17 @@ def _outcome(study: Study, width: int, steps: int | None) -> Outcome:
     name, examples = f"mlp{width}", planar_set()
     protocol = protocol_for(ARCHITECTURES[name]())
     recipe = protocol.recipe
-    # The short presets take far fewer steps, at 300 times the paper's rate.
+    # The short presets take far fewer steps, at 1,000 times the paper's rate.
     if study.preset != "paper":
         recipe = replace(
-            recipe, rate=3e-3, epochs=500 if study.preset == "laptop" else 40, anneal=True
+            recipe, rate=1e-2, epochs=700 if study.preset == "laptop" else 40, anneal=True
         )
     model = trained(
         study, name, ARCHITECTURES[name], examples, recipe, protocol.objective("ordinary")
     )
     effort = study.choose(
         quick=Effort(12, 0, 0.2),
-        laptop=Effort(400 if steps else 1250, 0, 0.07),
+        laptop=Effort(300 if steps else 1250, 0, 0.1),
         paper=Effort(1250, 0, 0.03),
     )
     folder = f"{name}-{steps}-steps" if steps else name

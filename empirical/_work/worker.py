@@ -57,7 +57,7 @@ class Worker:
         """How many points share the batches. Each may hold a few hundred megabytes."""
         dim = int(np.prod(self.classifier.forward.point_shape))
         most = 8 if self.classifier.device.type == "cpu" else 64
-        return self.crowd * int(np.clip(most * 2**10 // dim, 1, most))
+        return self.crowd * int(np.clip(most * 1536 // dim, 1, most))
 
     def rows(self, items: Iterable[Item]) -> Iterator[Row]:
         """In the order in which they finish."""
