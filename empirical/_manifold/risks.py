@@ -162,9 +162,9 @@ def _describe(
     numbers = np.stack([problem.labels, problem.indices]).astype("<i8").tobytes()
     manifest["data"]["digest"] = hashlib.sha256(b"".join(problem.digests) + numbers).hexdigest()
     notes = list(manifest["notes"])
-    if (largest := np.max(settings["epsilon"])) >= reach:
+    if past := [epsilon for epsilon in np.ravel(settings["epsilon"]) if epsilon >= reach]:
         notes.append(
-            f"ε = {largest:g} is at or past the manifold's reach ({'at most ' * is_bound}"
+            f"ε = {min(past):g} is at or past the manifold's reach ({'at most ' * is_bound}"
             f"{reach:.3g}). Normals may cross, so the terms need not account for every attack."
         )
         warnings.warn(notes[-1], MeasurementWarning, stacklevel=4)

@@ -1,5 +1,6 @@
 """Manifold runs from the command line: folders, reports and the study."""
 
+import doctest
 from pathlib import Path
 
 import numpy as np
@@ -109,6 +110,12 @@ def test_a_run_resumes_and_refuses_another(ring, tmp_path, monkeypatch):
     (parts / "000001.npz").write_bytes((parts / "000001.npz").read_bytes()[:200])
     with pytest.raises(InputError, match="is damaged"):
         run()
+
+
+def test_the_examples_in_the_manual_run():
+    manual = Path(__file__).parents[2] / "docs" / "manifold.md"
+    failed, attempted = doctest.testfile(str(manual), module_relative=False, encoding="utf-8")
+    assert (failed, attempted > 0) == (0, True)
 
 
 def test_format_1_still_opens():
