@@ -24,7 +24,7 @@ from empirical._manifold.risks import risks_from
 from empirical._manifold.store import CONFINED, ManifoldFolder
 from empirical._model.loading import load_model
 from empirical._work.options import numbers
-from empirical._work.problem import _in_fitted_order
+from empirical._work.problem import in_fitted_order
 
 _EXACT: dict[str, Callable[..., ht.Manifold]] = {
     "circle": lambda dim, radius=1.0: ht.Circle(radius=radius),
@@ -155,7 +155,7 @@ def _training_points(load: Callable[..., Inputs], split: str) -> Source:
     with suppress(InputError):  # There is no training split.
         loaded = load(split="train")
     loaded = loaded or load(split=split)
-    source = _in_fitted_order(loaded.source, loaded.model)
+    source = in_fitted_order(loaded.source, loaded.model)
     count = min(source.count, max(_TRAINING_ELEMENTS // source.read(np.array([0])).size, 2))
     print(f"Training an autoencoder on {count:,} points.", file=sys.stderr)
     return source.only(np.arange(count) * source.count // count)

@@ -39,7 +39,7 @@ class Descent(Search):
             nudge = unit_rows(normal_rows(len(level), origins[0], self.generator))
             nudged = origins[level].add(nudge, alpha=_NUDGE * self.scale)
             descent[level], gap[level] = yield from self._linearise(nudged, rank)
-            if (plateau := ~np.isfinite(gap[level])).any():
+            if len(plateau := np.flatnonzero(~np.isfinite(gap[level]))):
                 descent[level[plateau]], gap[level[plateau]] = nudge[plateau], self.scale
         return descent * self.site.column(np.minimum(gap, 4 * self.scale) * (1 + _OVERSHOOT)), gap
 
@@ -81,7 +81,7 @@ class Descent(Search):
         length = lengths(offsets)
         # On a plateau, or behind a thin obstacle, the gradient misleads: keep to the ray.
         along = to_host((descent * offsets).sum(dim=1))
-        if (lost := ~np.isfinite(gap) | (along <= 0)).any():
+        if len(lost := np.flatnonzero(~np.isfinite(gap) | (along <= 0))):
             descent[lost], along[lost] = unit_rows(offsets[lost]), length[lost]
             onward = (answer.margin > 0) & np.isinf(self.distance[rows]) & ~np.isfinite(gap)
             back = np.abs(np.nan_to_num(gap, nan=np.inf)) + 2 * _OVERSHOOT * length

@@ -1,7 +1,6 @@
 """Folders of manifold runs. The format is described in docs/manifold.md."""
 
 import os
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +27,7 @@ class ManifoldFolder(Folder):
         if not file.is_file():
             return None
         with reading_stored(file), file.open("rb") as stream:
-            try:
-                with np.load(stream, allow_pickle=False) as arrays:
-                    return dict(arrays)
-            except (zipfile.BadZipFile, EOFError) as error:
-                raise ValueError(error) from error
+            return dict(np.load(stream, allow_pickle=False))
 
     def write_part(self, number: int, part: dict[str, Any]) -> None:
         self.write(_part_name(number), lambda file: np.savez(file, **part))

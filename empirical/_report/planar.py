@@ -49,7 +49,7 @@ def heat_map(run: Run, *, time: float | Sequence[float] | None = None) -> Figure
         figure, _ = new_figure(len(times), width=4.8 if len(times) == 1 else 3.6)
         for axes, moment in zip(panels := figure.axes, times, strict=True):
             heat = heat_on_grid(grid, (extent[1] - extent[0]) / len(grid), moment)
-            image = axes.imshow(heat, origin="lower", extent=extent, vmin=0, vmax=1)
+            image = axes.imshow(heat, origin="lower", extent=tuple(extent), vmin=0, vmax=1)
             axes.set_title(f"t = {moment:.3g}")
             axes.grid(False)
         figure.colorbar(image, ax=panels, label="ψ")

@@ -14,7 +14,8 @@ Runs: TypeAlias = Run | Sequence[Run] | Mapping[str, Run]
 
 
 def one_run(run: Run) -> Measurement:
-    return run if isinstance(run, Measurement) else load_run(_checked(run))
+    run = _checked(run)
+    return run if isinstance(run, Measurement) else load_run(run)
 
 
 def named_runs(runs: Runs) -> dict[str, Measurement]:

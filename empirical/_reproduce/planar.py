@@ -51,10 +51,10 @@ def _outcome(study: Study, width: int, steps: int | None) -> Outcome:
     name, examples = f"mlp{width}", planar_set()
     protocol = protocol_for(ARCHITECTURES[name]())
     recipe = protocol.recipe
-    # The short presets take far fewer steps, at 1,000 times the paper's rate.
+    # The short presets take far fewer steps, at a far higher rate.
     if study.preset != "paper":
         recipe = replace(
-            recipe, rate=1e-2, epochs=700 if study.preset == "laptop" else 40, anneal=True
+            recipe, rate=3e-3, epochs=1000 if study.preset == "laptop" else 150, anneal=True
         )
     model = trained(
         study, name, ARCHITECTURES[name], examples, recipe, protocol.objective("ordinary")
@@ -71,7 +71,7 @@ def _outcome(study: Study, width: int, steps: int | None) -> Outcome:
 
 
 def _taus(run: Measurement) -> pd.Series:
-    """In the plane τ changes fast with μ, so each is moved to μ = 0.1 as a flat boundary's would."""
+    """In the plane τ changes fast with μ, so each is moved to μ = 0.1 along the flat curve."""
     rows = points_of(run)
     return rows["tau"] * float(ht.flat_saturation(dim=2, volume=_VOLUME)) / rows["tau_flat"]
 

@@ -66,8 +66,8 @@ class RunFolder(Folder):
     def read_pictures(self) -> Pictures:
         if not (file := self.path / _PICTURES).exists():
             return {}
-        with reading_stored(file), np.load(file, allow_pickle=False) as arrays:
-            return dict(arrays)
+        with reading_stored(file), file.open("rb") as stream:
+            return dict(np.load(stream, allow_pickle=False))
 
     def write_pictures(self, pictures: Pictures) -> None:
         self.write(_PICTURES, lambda file: np.savez_compressed(file, **pictures))  # type: ignore[arg-type]

@@ -27,7 +27,9 @@ _MNIST = Protocol(Recipe("rmsprop", 1e-3, 50, 64, 5e-4), noise=0.4, attack=0.1, 
 # The authors perturb normalised CIFAR-10 images: variance 0.4 and ε = 0.1, here in pixel units.
 _COLOUR = {"noise": 0.14, "attack": 0.023, "walk": 0.03}
 _PROTOCOLS: dict[type, Protocol] = {
-    PlanarMLP: Protocol(Recipe("adam", 1e-5, 30_000, 128), noise=0.1, attack=0.05, walk=0.1),
+    # The whole set a step, as in the authors' code. In the paper's batches of 128, the noise of
+    # the batch norms' means is half as wide as the gap between two lines.
+    PlanarMLP: Protocol(Recipe("adam", 1e-5, 300_000, 1250), noise=0.1, attack=0.05, walk=0.1),
     LeNet: _MNIST,
     CNN: _MNIST,
     ResNet: Protocol(Recipe("sgd", 0.1, 200, 128, 1e-4, (0.5, 0.75)), **_COLOUR, augment=True),

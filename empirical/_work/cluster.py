@@ -1,5 +1,6 @@
 """Start a local Dask cluster, or join a running one."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,7 +48,7 @@ def cluster(workers: int | None, scheduler: str | None, device: str | None) -> I
             workers={
                 k: {"cls": distributed.Nanny, "options": o} for k, o in enumerate(specification)
             },
-            silence_logs=40,
+            silence_logs=logging.ERROR,
         ) as local,
         distributed.Client(local) as client,
     ):
@@ -63,6 +64,7 @@ def local_workers(workers: int, gpus: int) -> list[dict[str, Any]]:
             "host": "127.0.0.1",
             "nthreads": 1,
             "memory_limit": 0,
+            "silence_logs": logging.ERROR,
             "dashboard": False,
             "dashboard_address": "127.0.0.1:0",
             "env": {"CUDA_VISIBLE_DEVICES": visible[number % gpus]} if gpus else {},

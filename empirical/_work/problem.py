@@ -62,7 +62,7 @@ def prepare(
 ) -> Problem:
     if options.device is None and torch.is_tensor(inputs) and inputs.device.type != "cpu":
         options = replace(options, device=inputs.device)
-    source = _in_fitted_order(as_source(inputs), model)
+    source = in_fitted_order(as_source(inputs), model)
     if source.count == 0:
         raise InputError("There are no points to measure: the data are empty. Give at least one.")
     source, adapted = _adapt_to(model, source, labels, options, indices)
@@ -119,7 +119,7 @@ def prepare(
     )
 
 
-def _in_fitted_order(source: Source, model: Any) -> Source:
+def in_fitted_order(source: Source, model: Any) -> Source:
     """A table's columns in the order that a scikit-learn model was fitted on."""
     fitted = [str(name) for name in getattr(model, "feature_names_in_", ())]
     if not fitted or source.columns is None or list(source.columns) == fitted:

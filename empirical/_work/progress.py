@@ -1,5 +1,6 @@
 """Show what the check found, and how far the run has come."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -42,28 +43,60 @@ def announce(problem: Problem, left: int, evaluations_a_point: float) -> None:
     _console().print("\n".join(lines))
 
 
+class _DetailColumn(bars.ProgressColumn):
+    def __init__(self, detail: Callable[[], str]) -> None:
+        super().__init__()
+        self.detail = detail
+
+    def render(self, task: bars.Task) -> str:
+        return self.detail()
+
+
 @contextmanager
-def progress_of(total: int, show: bool, unit: str = "points") -> Iterator[Callable[[int], None]]:
-    """Yield a counter of finished work: a bar on a terminal, else a line now and then."""
+def progress_of(
+    total: int, show: bool, unit: str = "points", detail: Callable[[], str] = str
+) -> Iterator[Callable[[int], None]]:
+    """Yield a counter of finished work: a bar on a terminal, else a line now and then.
+
+    ``detail`` shows life while nothing finishes, as at one point of a large model.
+    """
     console = _console()
     if not show or total == 0:
         yield lambda _count: None
     elif console.is_terminal or console.is_jupyter:
         columns = (bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn())
-        with bars.Progress(*columns, "left", console=console, speed_estimate_period=3600) as bar:
+        with bars.Progress(
+            *columns, "left", _DetailColumn(detail), console=console, speed_estimate_period=3600
+        ) as bar:
             task = bar.add_task("", total=total)
             yield lambda count: bar.advance(task, count)
     else:
-        started = logged = time.monotonic()
-        done = 0
+        with _logged(console, total, unit, detail) as advance:
+            yield advance
 
-        def advance(count: int) -> None:
-            nonlocal done, logged
-            done, now = done + count, time.monotonic()
-            if done == total:
-                console.print(f"{total:,} of {total:,} {unit} in {duration(now - started)}.")
-            elif now - logged > _LOG_INTERVAL:
-                logged, left = now, (now - started) * (total - done) / done
-                console.print(f"{done:,} of {total:,} {unit}; {duration(left)} left.")
 
+@contextmanager
+def _logged(
+    console: Console, total: int, unit: str, detail: Callable[[], str]
+) -> Iterator[Callable[[int], None]]:
+    started, done, over = time.monotonic(), 0, threading.Event()
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+
+    def log() -> None:
+        while not over.wait(_LOG_INTERVAL):
+            elapsed = time.monotonic() - started
+            left = f"{duration(elapsed * (total - done) / done)} left" if done else ""
+            parts = (f"{done:,} of {total:,} {unit}", left, detail())
+            console.print(f"{'; '.join(filter(None, parts))}.")
+
+    (logger := threading.Thread(target=log, daemon=True)).start()
+    try:
         yield advance
+    finally:
+        over.set()
+        logger.join()
+    if done == total:
+        console.print(f"{total:,} of {total:,} {unit} in {duration(time.monotonic() - started)}.")

@@ -33,7 +33,12 @@ def finished_rows(
         groups: Iterator[list[Row]] = ([row] for row in worker.rows(items))
     else:
         groups = remote_rows(executor, worker, items, count)
-    with progress_of(count, progress) as advance:
+    usage = worker.classifier.usage
+
+    def detail() -> str:
+        return f"{usage.rows:,} evaluations so far" if executor is None else ""
+
+    with progress_of(count, progress, detail=detail) as advance:
         for rows in groups:
             yield rows
             advance(len(rows))

@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import shutil
+import threading
 import time
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import pytest
 import empirical
 from empirical import InputError
 from empirical._runs.store import RunFolder
+from empirical._work import progress
 from heattheory.cli import main
 
 STORED = Path(__file__).parent / "stored" / "format-1"
@@ -154,3 +156,14 @@ def test_demo_draws_and_reads_the_half_space_as_flat(cli, tmp_path):
     assert (tmp_path / "comparison.png").stat().st_size > 10_000
     flat = empirical.load_run(tmp_path / "half-space").table
     assert (abs(flat["tau"] - flat["tau_flat"]) < 4 * flat["tau_se"]).all()
+
+
+def test_progress_shows_life_before_any_point_finishes(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_LOG_INTERVAL", 0.01)
+    asked = threading.Event()
+    with progress.progress_of(2, True, detail=lambda: asked.set() or "7 evaluations") as advance:
+        assert asked.wait(60)
+        advance(2)
+    printed = capsys.readouterr().err
+    assert "0 of 2 points; 7 evaluations." in printed
+    assert "2 of 2 points in" in printed
