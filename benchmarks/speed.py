@@ -130,7 +130,7 @@ def compare(name: str, count: int | None) -> None:
         f"(from {saving.min():,.0f} to {saving.max():,.0f})\n"
         f"  saving, time×variance        {saving.median() * rate / plain_rate:,.0f}×\n"
         f"  radius search adds           {searched['evaluations'].sum() / evaluations.sum():.0%}\n"
-        f"  wall time inside the model   {ours.usage.seconds / ours.seconds:.0%}\n"
+        f"  wall time inside the model   {ours.usage.seconds / ours.seconds:.1%}\n"
         f"  peak memory                  {peak / 1024:,.0f} MB\n"
         f"  evaluations a second         {rate:,.0f}; plain method {plain_rate:,.0f}; a loop over "
         f"the model as loaded {as_loaded:,.0f}, with subnormals flushed {flushed:,.0f}"

@@ -100,7 +100,9 @@ class Site:
         return torch.add(self.origin, offsets, alpha=scale)
 
     def column(self, values: Floats) -> torch.Tensor:
-        return torch.from_numpy(values[:, None]).to(self.origin)
+        # numpy narrows a short array faster than torch.
+        narrow = values.astype(np.float32) if self.origin.dtype == torch.float32 else values
+        return torch.from_numpy(narrow[:, None]).to(self.origin)
 
 
 def take(rows: torch.Tensor, which: Integers, out: torch.Tensor | None = None) -> torch.Tensor:

@@ -61,6 +61,8 @@ class Classifier:
         """What the model returns, before any convention is applied."""
         with torch.no_grad():
             parts = self._in_batches(len(points), lambda rows: self._call(points[rows]))
+        if len(parts) == 1:
+            return parts[0]
         return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else torch.cat(parts)
 
     def predict(self, points: torch.Tensor) -> torch.Tensor:
@@ -84,6 +86,8 @@ class Classifier:
             return margin, rival, slope
         # A slice at a time, since a thousand scores an input can outweigh the inputs.
         size = max(2**20 // self.convention.columns // self.batch_size, 1) * self.batch_size
+        if len(inputs) <= size:
+            return *self._margins(self.raw_scores(inputs), labels, rank), None
         pairs = [
             self._margins(self.raw_scores(part), part_labels, rank)
             for part, part_labels in zip(inputs.split(size), labels.split(size), strict=True)
@@ -114,17 +118,23 @@ class Classifier:
                 margin = margin.where(scores[:, 0].isfinite(), torch.nan)
             return margin, predicted
         logits = self.convention.logits(scores)
-        classes = torch.arange(logits.shape[1], device=self.device)
-        is_wrong = classes != labels[:, None]
-        if target is not None:
-            is_wrong &= torch.isin(classes, target)
-        wrong_logits = logits.masked_fill(~is_wrong, -torch.inf)
+        if target is None:
+            own = labels[:, None]
+            best_right, wrong_logits = (
+                logits.gather(1, own)[:, 0],
+                logits.scatter(1, own, -torch.inf),
+            )
+        else:
+            classes = torch.arange(logits.shape[1], device=self.device)
+            is_wrong = (classes != labels[:, None]) & torch.isin(classes, target)
+            best_right = logits.masked_fill(is_wrong, -torch.inf).amax(dim=1)
+            wrong_logits = logits.masked_fill(~is_wrong, -torch.inf)
         if rank:
             best_wrong, rival = (part[:, rank] for part in wrong_logits.topk(rank + 1))
         else:
             best_wrong, rival = wrong_logits.max(dim=1)
-        best_right = logits.masked_fill(is_wrong, -torch.inf).amax(dim=1)
-        return (best_right - best_wrong).where(logits.isfinite().all(dim=1), torch.nan), rival
+        # The last term is 0, or NaN where a score is not finite.
+        return best_right - best_wrong + (0 * logits.detach()).sum(dim=1), rival
 
     def _call(self, points: torch.Tensor, cost: int = 1) -> Any:
         rows = len(points)
