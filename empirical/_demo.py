@@ -11,7 +11,7 @@ import heattheory as ht
 from empirical._measure import measure
 from empirical._model.shapes import as_classifier
 from empirical._runs.result import Measurement
-from empirical._runs.summary import log_over_flat, measured, typical_ratio
+from empirical._runs.summary import error_over_flat, log_over_flat, measured, typical_ratio
 from heattheory.figures.style import new_figure, save, style
 
 _TRAINING_IMAGES = 1400
@@ -69,7 +69,7 @@ def draw(results: dict[str, Measurement], path: Path) -> None:
             across = place + np.linspace(-0.22, 0.22, len(rows))
             left.plot(across, np.exp(logs), "o", color=f"C{place}", markersize=3.5, alpha=0.7)
             right.plot(across, rows["radius"], "o", color=f"C{place}", markersize=3.5, alpha=0.7)
-            mean, low, high = typical_ratio(logs, rows["tau_se"] / rows["tau"])
+            mean, low, high = typical_ratio(logs, error_over_flat(rows, result.manifest["dim"]))
             left.errorbar(place + 0.34, mean, [[mean - low], [high - mean]], fmt="ks", markersize=4)
         left.axhline(1, color="black", linewidth=0.8, linestyle="--")
         left.set(ylabel="τ over the flat value", title="Saturation, with the mean's 95% interval")

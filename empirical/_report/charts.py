@@ -25,7 +25,7 @@ from empirical._work.options import one_of
 from heattheory.figures.style import COLOURS, new_figure, style
 
 _LINEAR = ("curvature", "isoperimetric_saturation")
-_MOST_GROUPS, _MOST_VECTOR_POINTS = 20, 2000
+_MOST_GROUPS, _MOST_VECTOR_POINTS = 20, 200
 
 
 def distribution(runs: Runs, quantity: str = "tau") -> Figure:
@@ -197,7 +197,7 @@ def _log_axis(axes: Any) -> None:
     axes.set_xscale("log")
     low, high = axes.get_xlim()
     steps = (1, 2, 5) if high < 300 * low else (1,)
-    locator = ticker.MaxNLocator(5) if high < 5 * low else ticker.LogLocator(subs=steps)
+    locator = ticker.MaxNLocator(5) if high < 8 * low else ticker.LogLocator(subs=steps)
     axes.xaxis.set(
         major_locator=locator,
         major_formatter=ticker.StrMethodFormatter("{x:g}"),

@@ -6,7 +6,6 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy import stats
 
 import heattheory as ht
 from empirical._report.charts import draw_distribution
@@ -14,7 +13,7 @@ from empirical._report.gallery import draw_rows, image_rows
 from empirical._reproduce.networks import Outcome
 from empirical._reproduce.output import publish
 from empirical._reproduce.study import Study
-from empirical._runs.comparison import over_flat, paired_ratio, points_of, spread_of
+from empirical._runs.comparison import over_flat, paired_ratio, percent, points_of, spread_of
 from empirical._runs.summary import Estimate, mean_saturation
 from heattheory.figures.style import new_figure, style
 
@@ -58,19 +57,14 @@ def _grouped(
     return groups
 
 
-def _percent(flags: pd.Series) -> Estimate:
-    low, high = stats.binomtest(int(flags.sum()), len(flags)).proportion_ci()
-    return Estimate(100 * flags.mean(), 100 * low, 100 * high)
-
-
 def _saturation(outcome: Outcome) -> dict[str, object]:
     rows = points_of(outcome.run)
     return {
         "network": outcome.name,
         "points with τ": f"{len(rows)} of {len(outcome.run.table)}",
-        "largest error of τ, %": round(100 * rows["error"].max(), 1),
+        "largest error of τ, %": round(100 * (rows["tau_se"] / rows["tau"]).max(), 1),
         "τ over flat": over_flat(rows),
-        "below flat, %": _percent(rows["tau_over_flat"] < 1),
+        "below flat, %": percent(rows["tau_over_flat"] < 1),
         "real deviation of log τ": spread_of(rows).real if len(rows) > 1 else np.nan,
     }
 
@@ -87,7 +81,7 @@ def _geometry(outcome: Outcome) -> dict[str, object]:
         "median r": rows["radius"].median(),
         "isoperimetric saturation": mean_saturation(rows) or np.nan,
         "at points": rows.filter(["isoperimetric_saturation"]).count().sum(),
-        f"τ > {_SPIKY}, %": _percent(rows["tau"] > _SPIKY),
+        f"τ > {_SPIKY}, %": percent(rows["tau"] > _SPIKY),
         "curvature r/R": Estimate(*curvatures),
     }
 

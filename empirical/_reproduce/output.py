@@ -28,7 +28,6 @@ def publish(study: Study, tables: dict[str, pd.DataFrame], runs: dict[str, Measu
 
 def _text(value: Any) -> str:
     if isinstance(value, Estimate):
-        return (
-            "–" if pd.isna(value.value) else value.brief(".3f" if abs(value.value) < 2 else ".1f")
-        )
+        places = 3 if max(abs(value.low), abs(value.high)) < 2 else 1 if value.high > 5 else 2
+        return "–" if pd.isna(value.value) else value.brief(f".{places}f")
     return cell_text(value)

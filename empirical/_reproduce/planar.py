@@ -14,7 +14,7 @@ from empirical._report import planar as pictures
 from empirical._reproduce.networks import Effort, Outcome, measured, shared_out, tested, trained
 from empirical._reproduce.output import publish
 from empirical._reproduce.study import Study
-from empirical._runs.comparison import over_flat, points_of
+from empirical._runs.comparison import over_flat, percent, points_of
 from empirical._runs.result import Measurement
 from empirical._runs.summary import Estimate
 from empirical._train.data import planar_set
@@ -23,6 +23,7 @@ from heattheory.figures.style import new_figure, style
 
 _VOLUME = 0.1
 _CLAIMED_WIDTHS = (20, 100)
+_BETWEEN_PEAKS = 4
 _TAUS = np.linspace(2, 8, 241)
 _BANDWIDTH, _LEAST_PROMINENCE, _RESAMPLES = 0.15, 0.1, 200
 
@@ -32,7 +33,7 @@ def run(study: Study) -> None:
     steps = [partial(_outcome, study, width, None) for width in widths]
     steps += [partial(_outcome, study, width, 200) for width in _CLAIMED_WIDTHS]
     outcomes = shared_out(steps)
-    continuous = {outcome.name: outcome.run for outcome in outcomes[: len(widths)]}
+    continuous = {outcome.family: outcome.run for outcome in outcomes[: len(widths)]}
     claimed = [outcomes[0], outcomes[len(widths) - 1]]
     narrow = claimed[0].run
     with style():
@@ -103,8 +104,9 @@ def _peak_row(outcome: Outcome) -> dict[str, object]:
         "MLP": outcome.name,
         "accuracy, %": 100 * outcome.accuracy["accuracy"][0],
         "points": len(rows),
-        "largest error of τ, %": 100 * rows["error"].max(),
+        "largest error of τ, %": round(100 * (rows["tau_se"] / rows["tau"]).max(), 1),
         "τ over flat": over_flat(rows),
+        f"τ < {_BETWEEN_PEAKS}, %": percent(_taus(outcome.run) < _BETWEEN_PEAKS),
         "peaks, and how many resamples have them": "; ".join(tops),
     }
 

@@ -4,9 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from empirical._runs.result import Measurement
-from empirical._runs.summary import Estimate, log_over_flat, measured, typical_ratio
+from empirical._runs.summary import (
+    Estimate,
+    error_over_flat,
+    log_over_flat,
+    measured,
+    typical_ratio,
+)
 
 QUANTITIES = {
     "tau": "τ",
@@ -21,14 +28,20 @@ _RESAMPLES = 1000
 
 
 def points_of(run: Measurement) -> pd.DataFrame:
-    """The rows that have a τ, by index, with ``tau_over_flat`` and τ's relative ``error``."""
+    """The rows that have a τ, by index, with ``tau_over_flat`` and its relative ``error``."""
     rows = measured(run.table).set_index("index")
-    over_flat = np.exp(log_over_flat(rows, run.manifest["dim"]))
-    return rows.assign(tau_over_flat=over_flat, error=rows["tau_se"] / rows["tau"])
+    logs, error = (each(rows, run.manifest["dim"]) for each in (log_over_flat, error_over_flat))
+    return rows.assign(tau_over_flat=np.exp(logs), error=error)
 
 
 def over_flat(rows: pd.DataFrame) -> Estimate:
     return typical_ratio(np.log(rows["tau_over_flat"]), rows["error"])
+
+
+def percent(flags: pd.Series) -> Estimate:
+    """With Clopper and Pearson's interval."""
+    low, high = stats.binomtest(int(flags.sum()), len(flags)).proportion_ci()
+    return Estimate(100 * flags.mean(), 100 * low, 100 * high)
 
 
 def same_points(first: Measurement, second: Measurement) -> bool:

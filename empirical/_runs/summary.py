@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+import heattheory as ht
 from empirical._estimate.curvature import step_factor
+from empirical._estimate.tally import saturation_exponent
 
 # Below this dimension a sphere that bends round the point can raise τ.
 _HIGH_DIMENSION = 50
@@ -35,6 +37,15 @@ def log_over_flat(rows: pd.DataFrame, dim: int) -> pd.Series:
         step_factor(dim, mu, steps) for mu, steps in zip(rows["mu"], rows["steps"], strict=True)
     ]
     return pd.Series(np.log(rows["tau"] / rows["tau_flat"] / np.array(kept)))
+
+
+def error_over_flat(rows: pd.DataFrame, dim: int) -> pd.Series:
+    """The standard error of `log_over_flat`. In few dimensions flat moves with the measured μ."""
+    psi, mu, tau = ((rows[f"{name}_se"] / rows[name]) ** 2 for name in ("psi", "mu", "tau"))
+    below = ht.flat_saturation(dim=dim, volume=0.99 * rows["mu"].to_numpy())
+    slope = np.log(below / rows["tau_flat"]) / np.log(0.99)
+    covariance = (saturation_exponent(dim) ** 2 * psi - mu - tau) / 2  # Of log τ and log μ.
+    return np.sqrt((tau + slope**2 * mu - 2 * slope * covariance).clip(lower=0))
 
 
 def mean_of(values: pd.Series, errors: pd.Series | None = None) -> Estimate:
@@ -99,7 +110,7 @@ def isoperimetry(rows: pd.DataFrame) -> list[str]:
 
 
 def against_flat(rows: pd.DataFrame, dim: int) -> list[str]:
-    logs, errors = log_over_flat(rows, dim), rows["tau_se"] / rows["tau"]
+    logs, errors = log_over_flat(rows, dim), error_over_flat(rows, dim)
     ratio = typical_ratio(logs, errors)
     if ratio.low > 1:
         verdict, meaning = (

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from playwright.sync_api import sync_playwright
-from scipy import special
+from scipy import special, stats
 from torch import nn
 
 import empirical
@@ -41,6 +41,7 @@ def with_known_spread(run, count, real, shift=0.0, seed=0):
     noise = 0.1 * np.random.default_rng(seed + 1).standard_normal(count)
     tau = table["tau_flat"] * np.exp(truth + noise)
     table = table.assign(index=np.arange(count), tau=tau, tau_se=0.1 * tau)
+    table = table.assign(mu_se=0.0, psi_se=0.1 * table["psi"] * 62 / 64)
     return replace(run, table=table, manifest=run.manifest | {"point_count": count})
 
 
@@ -117,6 +118,15 @@ def test_spread_and_pairs_against_their_law(image_run):
     assert np.log(ratio.value) == pytest.approx(0.1, abs=0.013)
     # Pairing cancels the real spread, so only the noise of both runs is left.
     assert np.log(ratio.high / ratio.value) == pytest.approx(1.96 * 0.1 / 1000**0.5, rel=0.07)
+
+
+def test_error_over_flat_against_repeats_in_the_plane():
+    """The χ² band has a false-alarm rate of 0.1%, and rejects τ's own error."""
+    model, origins = empirical.as_classifier(ht.HalfSpace(dim=2, distance=0.7)), np.zeros((120, 2))
+    rows = points_of(empirical.measure(model, origins, radius=1.0, rtol=0.15))
+    logs, (low, high) = np.log(rows["tau_over_flat"]), stats.chi2.interval(0.999, len(rows))
+    assert ((logs * rows["tau"] / rows["tau_se"]) ** 2).sum() < low
+    assert low < ((logs / rows["error"]) ** 2).sum() < high
 
 
 def test_other_data_are_not_paired(image_run):
