@@ -80,7 +80,7 @@ def _geometry(outcome: Outcome) -> dict[str, object]:
         "network": outcome.name,
         "median r": rows["radius"].median(),
         "isoperimetric saturation": mean_saturation(rows) or np.nan,
-        "at points": rows.filter(["isoperimetric_saturation"]).count().sum(),
+        "its points": rows.filter(["isoperimetric_saturation"]).count().sum(),
         f"τ > {_SPIKY}, %": percent(rows["tau"] > _SPIKY),
         "curvature r/R": Estimate(*curvatures),
     }

@@ -28,6 +28,6 @@ def publish(study: Study, tables: dict[str, pd.DataFrame], runs: dict[str, Measu
 
 def _text(value: Any) -> str:
     if isinstance(value, Estimate):
-        places = 3 if max(abs(value.low), abs(value.high)) < 2 else 1 if value.high > 5 else 2
+        places = 1 if value.high > 5 or value.value == value.low == 0 else 2 + (value.high < 2)
         return "–" if pd.isna(value.value) else value.brief(f".{places}f")
     return cell_text(value)

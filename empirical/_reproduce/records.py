@@ -144,7 +144,7 @@ def _rerun_search(
 
         stops.append(their_search(wrong_share, round(_HEAD_START * recorded, 1)))
     found = pd.DataFrame(stops, theirs.index, ["radius", "reported"]).dropna()
-    rows = found.index.to_numpy()
+    rows = found.index.to_numpy(copy=True)
     options = {"radius": found["radius"], "indices": rows, "rtol": 0.12, "seed": 1}
     fresh = measure(model, test.inputs[rows], test.labels[rows], device=study.device, **options)
     return found.assign(mu=fresh.table["mu"].to_numpy())
