@@ -25,7 +25,7 @@ from empirical._work.options import one_of
 from heattheory.figures.style import COLOURS, new_figure, style
 
 _LINEAR = ("curvature", "isoperimetric_saturation")
-_MOST_GROUPS, _MOST_VECTOR_POINTS = 20, 200
+_MOST_GROUPS, _FEWEST_IN_GROUP, _MOST_VECTOR_POINTS = 20, 5, 200
 
 
 def distribution(runs: Runs, quantity: str = "tau") -> Figure:
@@ -120,6 +120,9 @@ def sampling_noise(run: Run) -> Figure:
 def by_class(run: Run, column: str = "label") -> Figure:
     """τ over flat for each ``label`` or ``rival``, with 95% intervals. At most the 20 largest."""
     groups = by_group(one_run(run), one_of("column", column, ("label", "rival"))).head(_MOST_GROUPS)
+    # The interval of a handful of points would squeeze the others out of sight.
+    if (large := groups["points"] >= _FEWEST_IN_GROUP).any():
+        groups = groups[large]
     with style():
         figure, axes = new_figure(height=1.2 + 0.22 * len(groups))
         for place, ends in enumerate(groups[["τ over flat", "low", "high"]].to_numpy()):
