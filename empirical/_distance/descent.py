@@ -47,7 +47,7 @@ class Descent(Search):
         """Head for the nearest plane among the best few rivals: the best one may be farther."""
         for rank in range(ranks):
             offsets, gap = yield from self.planes(self.origins[rows], rank)
-            nearer = gap < self.guess[rows]
+            nearer = np.flatnonzero(gap < self.guess[rows])
             self.offsets[rows[nearer]], self.guess[rows[nearer]] = offsets[nearer], gap[nearer]
 
     def refine(self, rows: Integers, steps: int) -> Task[None]:
