@@ -15,7 +15,7 @@ from empirical._model.outputs import Output
 from empirical._runs.schema import BOUNDARY_COLUMNS, as_table
 from empirical._work import options as check
 from empirical._work.problem import Problem, prepare
-from empirical._work.run import finished_rows, item_at
+from empirical._work.run import item_at, ordered_rows
 from empirical._work.worker import Worker, own_torch_state
 
 # A descent asks for one input at a time, so it takes many points to fill a batch.
@@ -73,8 +73,7 @@ def boundary_distance(
         count, classifier = problem.source.count, problem.classifier
         worker = Worker(classifier, job, seed, budget, _CROWD if classifier.has_gradients else 1)
         items = (item_at(problem, k, None, {"order": k}) for k in range(count))
-        groups = finished_rows(worker, items, count, executor, progress)
-        rows = sorted((row for group in groups for row in group), key=lambda row: row["order"])
+        rows = ordered_rows(worker, items, count, executor, progress)
         points = _checked_points(problem, rows)
     return BoundaryDistances(as_table(rows, BOUNDARY_COLUMNS), points)
 

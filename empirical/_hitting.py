@@ -14,7 +14,7 @@ from empirical._model.outputs import Output
 from empirical._runs.schema import HITTING_COLUMNS, as_table
 from empirical._work import options as check
 from empirical._work.problem import prepare
-from empirical._work.run import finished_rows, item_at
+from empirical._work.run import item_at, ordered_rows
 from empirical._work.worker import Worker, own_torch_state
 
 
@@ -78,6 +78,5 @@ def hitting_probability(
             for position in range(problem.source.count)
             for number, moment in enumerate(times)
         )
-        groups = finished_rows(worker, items, problem.source.count * len(times), executor, progress)
-        rows = sorted((row for group in groups for row in group), key=lambda row: row["order"])
+        rows = ordered_rows(worker, items, problem.source.count * len(times), executor, progress)
     return HittingProbabilities(as_table(rows, HITTING_COLUMNS))

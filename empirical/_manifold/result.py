@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+
+from empirical._runs.summary import exact_interval
 
 ATTACKS = ("adversarial", "normal", "in_manifold", "nearby_normal")
 TERMS = ("standard", "normal", "in_manifold", "nearby_normal")
@@ -19,12 +20,6 @@ TITLES = {
     "nearby_normal": "nearby-normal",
 }
 NORM_TITLES = {"l2": "L2", "linf": "maximum"}
-
-
-def exact_interval(count: int, total: int) -> tuple[float, float]:
-    """Clopper and Pearson's 95% interval for a share."""
-    low, high = stats.binomtest(int(count), int(total)).proportion_ci()
-    return float(low), float(high)
 
 
 class _Rate:

@@ -48,8 +48,10 @@ def write_report(
 
 
 def _other_sections(run: Run) -> list[Section] | None:
-    manifest = None if isinstance(run, Measurement) else read_any_manifest(Path(run))
-    if isinstance(run, Measurement) or manifest is None or manifest["format"] not in _OTHER_RESULTS:
+    if isinstance(run, Measurement):
+        return None
+    manifest = read_any_manifest(Path(run))
+    if manifest is None or manifest["format"] not in _OTHER_RESULTS:
         return None
     return import_module(_OTHER_RESULTS[manifest["format"]]).sections(Path(run))
 

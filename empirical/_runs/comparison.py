@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from empirical._runs.result import Measurement
 from empirical._runs.summary import (
     Estimate,
     error_over_flat,
+    exact_interval,
     log_over_flat,
     measured,
     typical_ratio,
@@ -40,7 +40,7 @@ def over_flat(rows: pd.DataFrame) -> Estimate:
 
 def percent(flags: pd.Series) -> Estimate:
     """With Clopper and Pearson's interval."""
-    low, high = stats.binomtest(int(flags.sum()), len(flags)).proportion_ci()
+    low, high = exact_interval(flags.sum(), len(flags))
     return Estimate(100 * flags.mean(), 100 * low, 100 * high)
 
 

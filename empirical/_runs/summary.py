@@ -57,6 +57,12 @@ def mean_of(values: pd.Series, errors: pd.Series | None = None) -> Estimate:
     return Estimate(values.mean(), values.mean() - half, values.mean() + half)
 
 
+def exact_interval(count: int, total: int) -> tuple[float, float]:
+    """Clopper and Pearson's 95% interval for a share."""
+    low, high = stats.binomtest(int(count), int(total)).proportion_ci()
+    return float(low), float(high)
+
+
 def typical_ratio(logs: pd.Series, errors: pd.Series | None = None) -> Estimate:
     return Estimate(*np.exp(mean_of(logs, errors)))
 

@@ -5,10 +5,10 @@ from functools import partial
 
 import pandas as pd
 import torch
-from scipy import stats
 from torch import nn
 
 from empirical._model.copies import fast_copy
+from empirical._runs.summary import exact_interval
 from empirical._train.data import Examples
 from empirical._train.loop import as_floats, seeded
 from empirical._train.perturbations import fogged, pgd
@@ -47,5 +47,4 @@ def _score(
         for inputs, labels in zip(*(part.split(_BATCH) for part in examples), strict=True):
             inputs, labels = as_floats(inputs.to(device)), labels.to(device)
             right += int((model(change(inputs, labels)).argmax(dim=1) == labels).sum())
-    low, high = stats.binomtest(right, count).proportion_ci()
-    return name, count, right / count, low, high
+    return name, count, right / count, *exact_interval(right, count)

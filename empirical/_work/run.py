@@ -44,6 +44,14 @@ def finished_rows(
             advance(len(rows))
 
 
+def ordered_rows(
+    worker: Worker, items: Iterable[Item], count: int, executor: Any, progress: bool
+) -> list[Row]:
+    """All the rows, sorted by the ``order`` in their items' extras."""
+    groups = finished_rows(worker, items, count, executor, progress)
+    return sorted((row for group in groups for row in group), key=lambda row: row["order"])
+
+
 @dataclass
 class SaturationRun:
     problem: Problem
