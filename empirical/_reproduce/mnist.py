@@ -1,26 +1,16 @@
 """The MNIST study: the authors' three LeNets, and our own LeNets and CNNs under each regime."""
 
 import copy
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from torch import nn
 
-from empirical._model.architectures import ARCHITECTURES, CNN, LeNet
+from empirical._model.architectures import ARCHITECTURES
 from empirical._reproduce import records
 from empirical._reproduce.findings import write_image_findings
-from empirical._reproduce.networks import (
-    Effort,
-    Outcome,
-    measured,
-    shared_out,
-    tested,
-    trained,
-    widened,
-)
+from empirical._reproduce.networks import Effort, Outcome, measured, shared_out, tested, trained
 from empirical._reproduce.study import Study
-from empirical._train.checkpoint import save_tensors
 from empirical._train.data import Examples
 from empirical._train.published import protocol_for
 from empirical._train.regimes import Regime
@@ -37,12 +27,6 @@ _PUBLISHED_ACCURACY: dict[str, dict[Regime, float | None]] = {
     "cnn": {"ordinary": 98.99, "noise": 98.93, "fgsm": 98.65},
 }
 _FAMILIES = {"lenet": "LeNet", "cnn": "CNN"}
-# Over 50 epochs weight decay kills most channels: the authors' ordinary LeNet keeps 20 and 13.
-# The short presets train about that many from the start, at a third of the cost.
-_LIVE_CHANNELS: dict[str, Callable[[], nn.Module]] = {
-    "lenet": partial(LeNet, 16, 16),
-    "cnn": partial(CNN, 16),
-}
 
 
 def run(study: Study) -> None:
@@ -76,31 +60,27 @@ def _own(
 ) -> Outcome:
     effort = study.choose(
         quick=Effort(3, 0, 0.25, 200, 20),
-        laptop=Effort(100 if regime == "heat" else 200, 10, 0.12, attacked=250),
+        laptop=Effort(200, 20, 0.12, attacked=250),
         paper=Effort(1000, 1000, 0.12, attacked=10_000),
     )
-    name, model = f"{architecture}-{regime}", own_network(study, architecture, regime, train)
+    name, model = f"{architecture}-{regime}", _network(study, architecture, regime, train)
     accuracy = tested(study, name, model, test, effort)
     result = measured(study, name, model, test, effort)
     published = _PUBLISHED_ACCURACY[architecture][regime]
     return Outcome(_FAMILIES[architecture], regime, result, accuracy, published)
 
 
-def own_network(study: Study, architecture: str, regime: Regime, train: Examples) -> nn.Module:
-    name, full = f"{architecture}-{regime}", ARCHITECTURES[architecture]
-    protocol = protocol_for(full())
+def _network(study: Study, architecture: str, regime: Regime, train: Examples) -> nn.Module:
+    name, build = f"{architecture}-{regime}", ARCHITECTURES[architecture]
+    protocol = protocol_for(build())
     if study.preset == "paper":
-        return trained(study, name, full, train, protocol.recipe, protocol.objective(regime))
+        return trained(study, name, build, train, protocol.recipe, protocol.objective(regime))
 
     # Every regime goes on from the same ordinary start, for the same number of steps.
     epochs = 1 if study.preset == "laptop" else 0.02
     recipe = replace(protocol.recipe, epochs=2 * epochs, anneal=True)
-    narrow, ordinary = _LIVE_CHANNELS[architecture], protocol.objective("ordinary")
-    start = trained(study, f"narrow/{architecture}-start", narrow, train, recipe, ordinary)
-    recipe, objective = replace(recipe, epochs=epochs), protocol.objective(regime)
-    objective = replace(objective, attack_steps=5)
-    model = trained(study, f"narrow/{name}", lambda: copy.deepcopy(start), train, recipe, objective)
-    model = widened(model.cpu(), full())
-    if not (file := study.out / "networks" / f"{name}.safetensors").exists():
-        save_tensors(file, model.state_dict(), {"format": "pt"})
-    return model
+    ordinary = protocol.objective("ordinary")
+    start = trained(study, f"{architecture}-start", build, train, recipe, ordinary)
+    recipe = replace(recipe, epochs=epochs)
+    objective = replace(protocol.objective(regime), attack_steps=5)
+    return trained(study, name, lambda: copy.deepcopy(start), train, recipe, objective)

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import nn
 
 from empirical._measure import measure
@@ -142,11 +141,3 @@ def measured(
             )
     table = pd.concat([part.table for part in parts]).sort_values("index", ignore_index=True)
     return replace(parts[0], table=table, manifest=parts[0].manifest | {"point_count": len(table)})
-
-
-@torch.no_grad()
-def widened(narrow: nn.Module, full: nn.Module) -> nn.Module:
-    """The same function in the full architecture, whose other channels are dead."""
-    for small, large in zip(narrow.parameters(), full.parameters(), strict=True):
-        large.zero_()[tuple(slice(size) for size in small.shape)] = small
-    return full.eval()

@@ -103,7 +103,7 @@ def _gap(study: Study, test: Examples, outcome: Outcome) -> dict[str, Estimate]:
     effort = Effort(study.choose(quick=4, laptop=200, paper=1000), 0, 0.12)
     radius = radii(study, regime, model, test.first(len(outcome.run.table)))
     walks = measured(study, f"authors-{regime}-200-steps", model, test, effort, radius, steps=200)
-    count = study.choose(quick=2, laptop=8, paper=200)
+    count = study.choose(quick=2, laptop=50, paper=200)
     rerun = study.table(
         f"search-{regime}", partial(_rerun_search, study, model, test, theirs.head(count))
     )

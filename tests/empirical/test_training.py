@@ -18,7 +18,6 @@ from empirical import InputError
 from empirical._model.architectures import ARCHITECTURES, CNN, LeNet, PlanarMLP
 from empirical._model.copies import fast_copy
 from empirical._model.loading import load_model
-from empirical._reproduce.networks import widened
 from empirical._train import loop, perturbations
 from empirical._train.data import Examples, planar_set
 from empirical._train.loop import Recipe, fit, seeded
@@ -175,6 +174,14 @@ def test_crops_are_shifted_copies():
     shifts = [padded[i : i + 8, j : j + 8] for i in range(3) for j in range(3)]
     expected = torch.stack([*shifts, *(shift.flip(-1) for shift in shifts)])
     torch.testing.assert_close(crops[:, 0].unique(dim=0), expected.unique(dim=0))
+
+
+@torch.no_grad()
+def widened(narrow, full):
+    """The same function in the full architecture, whose other channels are dead."""
+    for small, large in zip(narrow.parameters(), full.parameters(), strict=True):
+        large.zero_()[tuple(slice(size) for size in small.shape)] = small
+    return full.eval()
 
 
 @pytest.mark.parametrize(("narrow", "full"), [(LeNet(4, 3), LeNet), (CNN(2), CNN)])
