@@ -27,7 +27,10 @@ def publish(study: Study, tables: dict[str, pd.DataFrame], runs: dict[str, Measu
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, Estimate):
-        places = 1 if value.high > 5 or value.value == value.low == 0 else 2 + (value.high < 2)
-        return "–" if pd.isna(value.value) else value.brief(f".{places}f")
-    return cell_text(value)
+    if not isinstance(value, Estimate):
+        return cell_text(value)
+    if pd.isna(value.value):
+        return "–"
+    width = abs(value.high - value.low)
+    places = 1 if width >= 1 else 2 if width >= 0.1 else 3
+    return value.brief(f"z.{places}f").replace("nan", "–")

@@ -1,0 +1,85 @@
+"""The image studies' tables, on boundaries whose values are known."""
+
+import pandas as pd
+import pytest
+import torch
+from scipy.optimize import brentq
+from torch import nn
+
+import empirical
+import heattheory as ht
+from empirical._reproduce.findings import write_image_findings
+from empirical._reproduce.networks import Effort, Outcome, measured
+from empirical._reproduce.study import Study
+from empirical._train.data import Examples
+from empirical._train.robustness import accuracies
+
+DIM, COUNT, CURVATURE = 64, 12, 0.15
+
+
+def sphere_with_one_per_cent_at(radius):
+    """The sphere of that curvature, bent away from the point, at the distance where μ is 1%."""
+
+    def sphere(distance):
+        return ht.Ball(dim=DIM, radius=radius / CURVATURE, distance=distance)
+
+    return sphere(brentq(lambda d: sphere(d).relative_volume(radius) - 0.01, 0.01, radius))
+
+
+def as_image_network(shape):
+    identity = nn.Conv2d(1, 1, 1, bias=False)
+    nn.init.ones_(identity.weight)
+    return nn.Sequential(identity, nn.Flatten(), empirical.as_classifier(shape))
+
+
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    study = Study("walls", tmp_path_factory.mktemp("study"), "quick", None, torch.device("cpu"))
+    images = Examples(torch.zeros(COUNT, 1, 8, 8), torch.zeros(COUNT, dtype=torch.long))
+    shapes = {
+        "ordinary": ht.HalfSpace(dim=DIM, distance=0.4),
+        "farther": ht.HalfSpace(dim=DIM, distance=0.6),
+        "bent": sphere_with_one_per_cent_at(1.0),
+    }
+    outcomes = []
+    for regime, shape in shapes.items():
+        model = as_image_network(shape)
+        run = measured(study, regime, model, images, Effort(COUNT, 3, 0.05))
+        outcomes.append(
+            Outcome("ResNet", regime, run, accuracies(model, images, COUNT, 0.01, 0.01))
+        )
+    write_image_findings(study, outcomes)
+    assert {file.stem for file in study.out.glob("figures/*")} == {"figure-13", "figure-15"}
+    return {file.stem: pd.read_csv(file, index_col=0) for file in study.out.glob("tables/*.csv")}
+
+
+def allows(cell, exact):
+    """Within twice the 95% interval: a false alarm has a chance of about 0.1% at 12 points."""
+    value, low, high = map(float, cell.replace("(", "").replace(")", "").replace("to", "").split())
+    return value - 2 * (value - low) <= exact <= value + 2 * (high - value)
+
+
+def test_a_wall_reads_flat_and_a_sphere_does_not(tables):
+    over_flat = tables["saturation"]["τ over flat"]
+    assert allows(over_flat["ResNet, ordinary"], 1)
+    assert not allows(over_flat["ResNet, bent"], 1)
+    assert set(tables["saturation"]["points with τ"]) == {f"{COUNT} of {COUNT}"}
+
+
+def test_the_curvature_is_the_spheres(tables):
+    curvature = tables["geometry"]["curvature r/R"]
+    assert allows(curvature["ResNet, bent"], CURVATURE)
+    assert not allows(curvature["ResNet, bent"], 0)
+    assert not curvature.str.contains("nan").any()
+
+
+def test_a_farther_wall_enlarges_r_and_leaves_tau(tables):
+    farther = tables["defences"].loc["ResNet, farther"]
+    assert allows(farther["r"], 1.5)
+    assert not allows(farther["r"], 1)
+    assert allows(farther["τ"], 1)
+
+
+def test_an_attack_succeeds_when_it_can_reach_the_wall(tables):
+    attacked = tables["table-2"]["PGD, L2 0.5"]
+    assert (attacked["ResNet, ordinary"], attacked["ResNet, farther"]) == (0, 100)
