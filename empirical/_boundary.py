@@ -63,8 +63,8 @@ def boundary_distance(
     0.5
     """
     job = DistanceJob(check.whole("steps", steps, 2, check.MOST_STEPS))
-    seed = check.whole("seed", seed, 0, 2**64 - 1)
-    budget = check.whole("max_evaluations", max_evaluations, 2, check.LARGEST_BUDGET)
+    seed = check.seed(seed)
+    budget = check.budget(max_evaluations)
     options = check.model_options(device, output, bounds, mean, std, batch_size)
     with own_torch_state():
         problem = prepare(

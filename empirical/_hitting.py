@@ -24,6 +24,12 @@ class HittingProbabilities:
     """One row for each point and time. Where no path hit, ``psi_upper`` bounds ψ."""
 
 
+def hitting_job(rtol: Any, atol: Any, steps: Any = None) -> HittingJob:
+    steps = None if steps is None else check.whole("steps", steps, 1, check.MOST_STEPS)
+    tolerances = check.real("rtol", rtol, 1e-4, 1), check.real("atol", atol, 0, 1)
+    return HittingJob(Goal(*tolerances, with_volume=False, steps=steps))
+
+
 def hitting_probability(
     model: Any,
     inputs: Any,
@@ -63,16 +69,15 @@ def hitting_probability(
     True
     """
     times = check.numbers("time", time, positive=True).tolist()
-    steps = None if steps is None else check.whole("steps", steps, 1, check.MOST_STEPS)
-    goal = Goal(check.real("rtol", rtol, 1e-4, 1), check.real("atol", atol, 0, 1), False, steps)
-    seed = check.whole("seed", seed, 0, 2**64 - 1)
-    budget = check.whole("max_evaluations", max_evaluations, 2, check.LARGEST_BUDGET)
+    job = hitting_job(rtol, atol, steps)
+    seed = check.seed(seed)
+    budget = check.budget(max_evaluations)
     options = check.model_options(device, output, bounds, mean, std, batch_size)
     with own_torch_state():
         problem = prepare(
             model, inputs, labels, options, indices=indices, classes=classes, target=target
         )
-        worker = Worker(problem.classifier, HittingJob(goal), seed, budget)
+        worker = Worker(problem.classifier, job, seed, budget)
         items = (
             item_at(problem, position, moment, {"time": moment, "order": (position, number)})
             for position in range(problem.source.count)

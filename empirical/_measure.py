@@ -94,7 +94,7 @@ def measure_from(
 ) -> Measurement:
     """`measure`, for a caller that knows which files the model and the data came from."""
     job, budget = _job(given)
-    seed = check.whole("seed", given["seed"], 0, 2**64 - 1)
+    seed = check.seed(given["seed"])
     distances = bool(check.one_of("distances", given["distances"], (False, True)))
     options = check.model_options(
         *(given[name] for name in ("device", "output", "bounds", "mean", "std", "batch_size"))
@@ -156,7 +156,7 @@ def _job(given: dict[str, Any]) -> tuple[SaturationJob, int]:
     )
     if budget is None:
         return job, DEFAULT_BUDGET + (round(_forecast(job)) if job.method == "plain" else 0)
-    return job, check.whole("max_evaluations", budget, 2, check.LARGEST_BUDGET)
+    return job, check.budget(budget)
 
 
 def _forecast(job: SaturationJob) -> float:

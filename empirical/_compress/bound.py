@@ -116,7 +116,7 @@ def heat_bound(
     term. The bound covers the ψ of that walk, which is below the ψ of continuous time.
     """
     time, steps = checked.checked_time(time), checked.checked_steps(steps)
-    failure, stream = checked.failure_probability(confidence), Stream(checked.checked_seed(seed))
+    failure, stream = checked.failure_probability(confidence), Stream(check.seed(seed))
     extra_bits = check.whole("extra_bits", extra_bits, 0, 2**50)
     walks = None if walks is None else check.whole("walks", walks, 1, 2**50)
     if isinstance(compressed, CompressedModel) == (bits is not None):

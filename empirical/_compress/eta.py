@@ -80,7 +80,7 @@ def compression_eta(
     first, last = (0.0, *times.tolist())[-2:]
     if len(times) > 2 or not 0 <= first <= last or last == 0:
         raise InputError(f"time is {time!r}; give a positive time, or (first, last) from 0 up.")
-    steps, stream = checked.checked_steps(steps), Stream(checked.checked_seed(seed))
+    steps, stream = checked.checked_steps(steps), Stream(check.seed(seed))
     failure = checked.failure_probability(confidence)
     with own_torch_state():
         setting = set_up(model, inputs, labels, **calling)

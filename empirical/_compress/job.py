@@ -22,7 +22,7 @@ from empirical._compress.sweep import Sweep, draw_accuracy, draw_eta, joined
 from empirical._compress.walks import warm_time
 from empirical._errors import InputError, MeasurementWarning
 from empirical._estimate.streams import Stream
-from empirical._runs.folder import Folder
+from empirical._runs.folder import Folder, changed_settings
 from empirical._train.checkpoint import digest_of
 from empirical._work import options as check
 from empirical._work.manifest import Provenance
@@ -116,9 +116,9 @@ class Job:
         if stored is None:
             stored = {"model": provenance.model, "data": provenance.data, "settings": settings}
             self.folder.write_manifest(stored)
-        if changed := [name for name in settings if stored["settings"].get(name) != settings[name]]:
+        if differences := changed_settings(stored["settings"], settings):
             raise InputError(
-                f"{self.folder.path} holds a compression that differs in {', '.join(changed)}. "
+                f"{self.folder.path} holds another compression: {'; '.join(differences)}. "
                 "Repeat the first command to resume it, or choose a new folder."
             )
         return stored

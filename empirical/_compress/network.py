@@ -9,7 +9,7 @@ from torch import nn
 from empirical._compress.compressor import METHODS, CompressedModel, Compressor, from_bytes
 from empirical._compress.retraining import Retraining
 from empirical._compress.sensitivity import Sensitivity
-from empirical._compress.setting import ModelKeywords, checked_seed, set_up
+from empirical._compress.setting import ModelKeywords, set_up
 from empirical._errors import InputError
 from empirical._estimate.streams import Stream
 from empirical._model.packed import MOST_LEVELS
@@ -101,7 +101,7 @@ def checked_beta(beta: Any) -> float:
 
 def checked_plan(epochs: Any, rate: Any, seed: Any) -> Retraining:
     epochs, rate = check.real("epochs", epochs, 0, 1e6), check.real("rate", rate, 1e-12, 10)
-    return Retraining(epochs, rate, checked_seed(seed))
+    return Retraining(epochs, rate, check.seed(seed))
 
 
 def amount_for(

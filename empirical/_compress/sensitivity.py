@@ -82,7 +82,7 @@ def capacity_sensitivity(
         check.whole("paths", paths, 2 * _LEAST_HITS, 10**6),
         checked.checked_steps(steps),
     )
-    time, stream = checked.checked_time(time), Stream(checked.checked_seed(seed))
+    time, stream = checked.checked_time(time), Stream(check.seed(seed))
     with own_torch_state():
         setting = set_up(model, inputs, labels, **calling)
         result = sensitivity_of(setting, np.arange(setting.count), effort, stream, time, layers)

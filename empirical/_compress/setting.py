@@ -107,10 +107,6 @@ def weighted_layers(network: nn.Module) -> dict[str, nn.Module]:
     return {name: part for name, part in network.named_modules() if isinstance(part, LAYER_TYPES)}
 
 
-def checked_seed(seed: Any) -> int:
-    return check.whole("seed", seed, 0, 2**64 - 1)
-
-
 def checked_steps(steps: Any) -> int:
     return check.whole("steps", steps, 1, 2**16)
 

@@ -8,8 +8,8 @@ has no scale of its own and its first step is exact for a plane.
 import numpy as np
 import torch
 
-from empirical._distance.search import Search, lengths, unit_rows
-from empirical._estimate.site import Answer, Floats, Integers, Site, Task, to_host
+from empirical._distance.search import Search, lengths
+from empirical._estimate.site import Answer, Floats, Integers, Site, Task, to_host, unit_rows
 from empirical._estimate.streams import Stream, normal_rows
 
 _OVERSHOOT = 3e-4

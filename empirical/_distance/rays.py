@@ -8,8 +8,8 @@ finds the corners of trees.
 import numpy as np
 import torch
 
-from empirical._distance.search import Search, unit_rows
-from empirical._estimate.site import Integers, Site, Task
+from empirical._distance.search import Search
+from empirical._estimate.site import Integers, Site, Task, unit_rows
 from empirical._estimate.streams import Stream, normal_rows
 
 _SWEEP_RAYS = 32

@@ -14,12 +14,6 @@ def lengths(rows: torch.Tensor) -> Floats:
     return to_host(torch.linalg.vector_norm(rows, dim=-1))
 
 
-def unit_rows(rows: torch.Tensor) -> torch.Tensor:
-    """Rows of zeros stay zero. Dividing by the largest entry first avoids underflow."""
-    scaled = (rows / rows.abs().amax(dim=-1, keepdim=True)).nan_to_num_(0, 0, 0)
-    return torch.nn.functional.normalize(scaled, dim=-1)
-
-
 class Search:
     """All origins have the site's label. Methods take ``rows``, the origins to work on."""
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy import special, stats
 
-from empirical._estimate.site import Answer, Floats, Integers, Site, Task, take, to_host
+from empirical._estimate.site import Answer, Floats, Integers, Site, Task, take, to_host, unit_rows
 from empirical._estimate.streams import Stream
 from empirical._estimate.tilt import Tilt, untilted
 
@@ -37,9 +37,7 @@ def by_gradients(site: Site, offsets: torch.Tensor, sigma: float) -> Task[Direct
         return None
     answer = yield from site.ask(site.displaced(offsets, sigma), gradient=True)
     assert answer.gradient is not None
-    # Dividing by the largest entry first keeps tiny gradients from underflowing in the norm.
-    descent = -answer.gradient / answer.gradient.abs().amax(dim=1, keepdim=True)
-    descent = torch.nn.functional.normalize(descent.nan_to_num_(0, 0, 0), dim=1)
+    descent = -unit_rows(answer.gradient)
     # Behind a thin obstacle, descent leads back towards the start: no use for a tilt.
     outward = np.flatnonzero(to_host((descent * offsets).sum(dim=1)) > 0)
     if len(outward) < 4:

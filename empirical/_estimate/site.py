@@ -111,3 +111,9 @@ def take(rows: torch.Tensor, which: Integers, out: torch.Tensor | None = None) -
 
 def to_host(values: torch.Tensor) -> Floats:
     return values.cpu().numpy().astype(np.float64)
+
+
+def unit_rows(rows: torch.Tensor) -> torch.Tensor:
+    """Rows of zeros stay zero. Dividing by the largest entry first avoids underflow."""
+    scaled = (rows / rows.abs().amax(dim=-1, keepdim=True)).nan_to_num_(0, 0, 0)
+    return torch.nn.functional.normalize(scaled, dim=-1)

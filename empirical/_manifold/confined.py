@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from empirical._estimate.heat import Goal
 from empirical._estimate.point import HittingJob, Row
 from empirical._estimate.site import Site, Task
-from empirical._hitting import HittingProbabilities
+from empirical._hitting import HittingProbabilities, hitting_job
 from empirical._manifold.geometry import Frame
 from empirical._manifold.placed import Placed, place
 from empirical._measure import DEFAULT_BUDGET
@@ -99,13 +98,8 @@ def confined_hitting_probability(
     (['tangent', 'normal'], True)
     """
     times = check.numbers("time", time, positive=True).tolist()
-    job = HittingJob(
-        Goal(check.real("rtol", rtol, 1e-4, 1), check.real("atol", atol, 0, 1), False, None)
-    )
-    limits = (
-        check.whole("seed", seed, 0, 2**64 - 1),
-        check.whole("max_evaluations", max_evaluations, 2, check.LARGEST_BUDGET),
-    )
+    job = hitting_job(rtol, atol)
+    limits = check.seed(seed), check.budget(max_evaluations)
     options = check.model_options(device, output, bounds, mean, std, batch_size)
     with own_torch_state():
         problem = prepare(model, inputs, labels, options, indices=indices, classes=classes)

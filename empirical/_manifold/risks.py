@@ -102,7 +102,7 @@ def risks_from(
     settings = vars(effort) | {
         "epsilon": budgets.tolist() if np.ndim(given["epsilon"]) else budgets.item(),
         "norm": norm_name(given["norm"]),
-        "seed": check.whole("seed", given["seed"], 0, 2**64 - 1),
+        "seed": check.seed(given["seed"]),
         "bounds": options.bounds and list(options.bounds),
         **{name: getattr(options, name) for name in ("output", "mean", "std")},
     }

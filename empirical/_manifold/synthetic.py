@@ -44,9 +44,7 @@ def synthetic_set(name: str, *, count: int = 1000, seed: int = 0) -> SyntheticSe
     (5, 3)
     """
     manifold, score = _SETS[check.one_of("name", name, SETS)]
-    inputs = manifold.sample(
-        check.whole("count", count, 1, 10**8), rng=check.whole("seed", seed, 0, 2**64 - 1)
-    )
+    inputs = manifold.sample(check.whole("count", count, 1, 10**8), rng=check.seed(seed))
     return SyntheticSet(
         name, manifold, inputs, (score(torch.from_numpy(inputs)) >= 0).long().numpy()
     )

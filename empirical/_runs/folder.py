@@ -4,7 +4,7 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -58,6 +58,15 @@ class Folder:
             raise InputError(f"{self.path} holds other files. Choose an empty or new folder.")
         with sole_writer(self.path, self.path / ".lock", patience):
             yield
+
+
+def changed_settings(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    """A phrase for each wanted setting that was stored with another value."""
+    return [
+        f"{name} is {value!r} here and {stored.get(name)!r} there"
+        for name, value in wanted.items()
+        if stored.get(name) != value
+    ]
 
 
 def read_any_manifest(folder: Path) -> dict[str, Any] | None:

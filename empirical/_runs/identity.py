@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from empirical._errors import InputError
+from empirical._runs.folder import changed_settings
 from empirical._runs.schema import has_distances
 
 
@@ -19,11 +20,7 @@ def check_same_run(
 ) -> None:
     """``digests`` stands for each wanted point's input, label and radius, by its index."""
     settings = stored["settings"] | {"distances": has_distances(stored)}
-    differences = [
-        f"{name} is {value!r} here and {settings.get(name)!r} there"
-        for name, value in wanted["settings"].items()
-        if settings.get(name) != value
-    ]
+    differences = changed_settings(settings, wanted["settings"])
     if stored["point_shape"] != wanted["point_shape"]:
         shapes = tuple(wanted["point_shape"]), tuple(stored["point_shape"])
         differences.append(f"the data have shape {shapes[0]} here and {shapes[1]} there")

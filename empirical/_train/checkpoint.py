@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from empirical._errors import InputError, brief
-from empirical._runs.folder import write_whole
+from empirical._runs.folder import changed_settings, write_whole
 
 FORMAT, FORMAT_VERSION = "heattheory-checkpoint", 1
 
@@ -75,11 +75,7 @@ class Checkpoint:
         if int(metadata["format_version"]) > FORMAT_VERSION:
             raise InputError(f"{self.path} is from a later release. Upgrade heattheory.")
         stored, wanted = json.loads(metadata["identity"]), json.loads(json.dumps(self.identity))
-        if differences := [
-            f"{name} is {value!r} here and {stored.get(name)!r} there"
-            for name, value in wanted.items()
-            if stored.get(name) != value
-        ]:
+        if differences := changed_settings(stored, wanted):
             raise InputError(
                 f"{self.path} holds another training: {'; '.join(differences)}. Repeat its "
                 "settings to resume it, or write elsewhere."

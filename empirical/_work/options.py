@@ -11,7 +11,6 @@ from empirical._errors import InputError
 from empirical._model.adapter import ModelOptions
 from empirical._model.outputs import OUTPUTS
 
-LARGEST_BUDGET = 10**10
 MOST_STEPS = 2**20
 
 
@@ -26,6 +25,14 @@ def whole(name: str, value: Any, low: int, high: int) -> int:
     if isinstance(value, bool) or not is_whole or not low <= int(value) <= high:
         raise InputError(f"{name} is {value!r}; it must be a whole number from {low} to {high:,}.")
     return int(value)
+
+
+def seed(value: Any) -> int:
+    return whole("seed", value, 0, 2**64 - 1)
+
+
+def budget(value: Any) -> int:
+    return whole("max_evaluations", value, 2, 10**10)
 
 
 def one_of(name: str, value: Any, allowed: Sequence[Any]) -> Any:

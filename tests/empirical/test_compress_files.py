@@ -205,7 +205,7 @@ def test_the_command_resumes_and_measure_loads_its_file(
     status, printed = cli(*command, "--sweep-walks", 300)
     assert (status, printed.count("Working on"), first in printed) == (0, 1, True)
     status, printed = cli(*command, "--sweep-walks", 0, "--keep", 0.5)
-    assert (status, "differs in keep, sweep_walks" in printed) == (2, True)
+    assert (status, "keep is 0.5 here and None there; sweep_walks" in printed) == (2, True)
     assert as_text(out) == first
 
 
