@@ -20,7 +20,6 @@ from empirical._reproduce.study import Study
 from empirical._train.data import Examples
 from empirical._train.loop import Recipe
 from empirical._train.published import protocol_for
-from empirical._train.regimes import Regime
 
 # "light noise" is the paper's variance of 0.1, half the deviation of its usual 0.4.
 _PUBLISHED_ACCURACY = {
@@ -41,7 +40,8 @@ _PRETRAINED = {
     "resnet44": "models/resnet44-014dd654.th",
     "resnet56": "models/resnet56-4bfd9763.th",
 }
-_FINE_TUNED: tuple[Regime, ...] = ("noise", "fgsm")
+# How many images the laptop preset trains on. An attacked one costs three noisy ones.
+_FINE_TUNED = {"noise": 100_000, "fgsm": 60_000}
 
 
 def run(study: Study) -> None:
@@ -84,6 +84,6 @@ def _network(study: Study, name: str, architecture: str, regime: str, train: Exa
     pretrained = partial(loaded, architecture, study.data_path(_PRETRAINED[architecture]))
     if regime == "ordinary":
         return pretrained()
-    images = 8000 if study.preset == "laptop" else 160
+    images = _FINE_TUNED[regime] if study.preset == "laptop" else 160
     recipe = Recipe("sgd", 0.01, images / len(train.labels), 32, 1e-4, anneal=True)
     return trained(study, name, pretrained, train, recipe, objective)
