@@ -59,9 +59,13 @@ def _grouped(
 
 def _saturation(outcome: Outcome) -> dict[str, object]:
     rows = points_of(outcome.run)
-    return {
+    counted: dict[str, object] = {
         "network": outcome.name,
         "points with τ": f"{len(rows)} of {len(outcome.run.table)}",
+    }
+    if rows.empty:
+        return counted
+    return counted | {
         "largest error of τ, %": round(100 * (rows["tau_se"] / rows["tau"]).max(), 1),
         "τ over flat": over_flat(rows),
         "below flat, %": percent(rows["tau_over_flat"] < 1),
@@ -71,6 +75,8 @@ def _saturation(outcome: Outcome) -> dict[str, object]:
 
 def _geometry(outcome: Outcome) -> dict[str, object]:
     rows, dim = points_of(outcome.run), outcome.run.manifest["dim"]
+    if rows.empty:
+        return {"network": outcome.name}
     flat = float(ht.flat_saturation(dim=dim, volume=0.01))
     curvatures = (
         float(ht.equivalent_curvature(dim=dim, saturation=ratio * flat, volume=0.01))

@@ -79,6 +79,9 @@ def _network(study: Study, architecture: str, regime: Regime, train: Examples) -
     # Every regime goes on from the same ordinary start, for the same number of steps.
     epochs = 1 if study.preset == "laptop" else 0.02
     recipe = replace(protocol.recipe, epochs=2 * epochs, anneal=True)
+    if study.preset == "quick":
+        # RMSprop's first steps are ten times its rate, and so few steps cannot mend the damage.
+        recipe = replace(recipe, rate=recipe.rate / 4)
     ordinary = protocol.objective("ordinary")
     start = trained(study, f"{architecture}-start", build, train, recipe, ordinary)
     recipe = replace(recipe, epochs=epochs)

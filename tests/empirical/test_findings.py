@@ -15,6 +15,7 @@ from empirical._train.data import Examples
 from empirical._train.robustness import accuracies
 
 DIM, COUNT, CURVATURE = 64, 12, 0.15
+pytestmark = pytest.mark.filterwarnings("ignore:The model gets 0%")
 
 
 def sphere_with_one_per_cent_at(radius):
@@ -41,9 +42,11 @@ def tables(tmp_path_factory):
         "farther": ht.HalfSpace(dim=DIM, distance=0.6),
         "bent": sphere_with_one_per_cent_at(1.0),
     }
+    models = {regime: as_image_network(shape) for regime, shape in shapes.items()}
+    models["untrained"] = nn.Sequential(nn.Flatten(), always_wrong := nn.Linear(DIM, 2))
+    always_wrong.bias.data = torch.tensor([0.0, 1.0])
     outcomes = []
-    for regime, shape in shapes.items():
-        model = as_image_network(shape)
+    for regime, model in models.items():
         run = measured(study, regime, model, images, Effort(COUNT, 3, 0.05))
         outcomes.append(
             Outcome("ResNet", regime, run, accuracies(model, images, COUNT, 0.01, 0.01))
@@ -63,7 +66,12 @@ def test_a_wall_reads_flat_and_a_sphere_does_not(tables):
     over_flat = tables["saturation"]["τ over flat"]
     assert allows(over_flat["ResNet, ordinary"], 1)
     assert not allows(over_flat["ResNet, bent"], 1)
-    assert set(tables["saturation"]["points with τ"]) == {f"{COUNT} of {COUNT}"}
+
+
+def test_a_network_that_gets_no_point_right_keeps_its_row(tables):
+    saturation = tables["saturation"]
+    assert list(saturation["points with τ"]) == ["12 of 12"] * 3 + ["0 of 12"]
+    assert saturation.loc["ResNet, untrained", "τ over flat"] == "–"
 
 
 def test_the_curvature_is_the_spheres(tables):
