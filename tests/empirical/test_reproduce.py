@@ -69,3 +69,17 @@ def test_ratio_of_means_covers():
         covered += ratio.low < 0.9 < ratio.high
         unpaired += abs(ratio.value - 0.9) < 1.96 * top.sem() / bottom.mean()
     assert 364 <= covered <= 393 < unpaired
+
+
+def test_compression_study_pays_for_its_file(cli, data_folder, tmp_path):
+    status, printed = cli(
+        "reproduce", "compression", "--quick", "--data", data_folder, "--out", tmp_path
+    )
+    assert status == 0, printed
+    bound, unseen = (
+        pd.read_parquet(tmp_path / f"steps/{name}.parquet") for name in ("bound", "unseen")
+    )
+    assert unseen["test_error"].max() < 0.5  # Chance gives 0.9.
+    assert "The bound is vacuous" in printed  # 2,000 points cannot pay for 5,000 bits.
+    assert bound["model_bits"].iloc[0] >= 8 * (tmp_path / "small.htz").stat().st_size
+    assert (tmp_path / "figures" / "compression.png").exists()
