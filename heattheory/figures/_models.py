@@ -8,13 +8,13 @@ from matplotlib.patches import Circle
 import heattheory as ht
 from heattheory.figures.style import BLUE, COLOURS, GREY, VERMILION, new_figure
 
-_VOLUME = 0.01
-_IMAGE_DIM = 3072
+VOLUME = 0.01
+IMAGE_DIM = 3072
 
 
-def _sketch(panel: Axes, title: str, *parts: ht.Shape) -> None:
+def sketch(panel: Axes, title: str, *parts: ht.Shape, grid: int = 261) -> None:
     """The union of planar shapes, with the start and the ball of radius r = 1 about it."""
-    axis = np.linspace(-1.3, 1.3, 261)
+    axis = np.linspace(-1.3, 1.3, grid)
     points = np.stack(np.meshgrid(axis, axis), axis=-1)
     distance = np.min([part.signed_distance(points) for part in parts], axis=0)
     panel.contourf(axis, axis, distance, [-9, 0], colors=VERMILION, alpha=0.3)
@@ -26,7 +26,7 @@ def _sketch(panel: Axes, title: str, *parts: ht.Shape) -> None:
     panel.set_axis_off()
 
 
-def _bent(curvature: float, dim: int = _IMAGE_DIM) -> ht.HalfSpace | ht.Ball | ht.BallExterior:
+def bent(curvature: float, dim: int = IMAGE_DIM) -> ht.HalfSpace | ht.Ball | ht.BallExterior:
     """A boundary of this signed r/R, at the distance that suits a sketch."""
     if curvature == 0:
         return ht.HalfSpace(dim=dim, distance=0.45)
@@ -39,24 +39,22 @@ def bending() -> Figure:
     figure, panels = new_figure(4, width=2.7, height=3.5)
     names = ["bent round x, R = 15r", "flat", "bent away, R = 15r"]
     for panel, name, sign in zip(panels, names, (-1, 0, 1), strict=False):
-        tau = _bent(sign / 15).at_volume(_VOLUME).saturation(1)
-        _sketch(panel, f"{name}\nτ = {tau:.2f}", _bent(sign / 2, dim=2))
+        tau = bent(sign / 15).at_volume(VOLUME).saturation(1)
+        sketch(panel, f"{name}\nτ = {tau:.2f}", bent(sign / 2, dim=2))
     # The union is hit at least as often as the pocket, and holds at most the sum of the volumes.
-    pocket = ht.Spike(dim=_IMAGE_DIM, distance=0.01, radius=0.9, length=1e-4)
-    psi = pocket.hitting_probability_bounds(1 / _IMAGE_DIM)[0]
-    least = psi ** (_IMAGE_DIM / (_IMAGE_DIM - 2)) / (_VOLUME + pocket.relative_volume(1))
+    pocket = ht.Spike(dim=IMAGE_DIM, distance=0.01, radius=0.9, length=1e-4)
+    psi = pocket.hitting_probability_bounds(1 / IMAGE_DIM)[0]
+    least = psi ** (IMAGE_DIM / (IMAGE_DIM - 2)) / (VOLUME + pocket.relative_volume(1))
     drawn = ht.Spike(dim=2, distance=0.2, radius=0.6, length=0.05)
-    _sketch(
-        panels[3], f"flat, and a thin pocket\nτ ≥ {np.floor(least):.0f}", _bent(0, dim=2), drawn
-    )
-    figure.suptitle(f"Error sets in dimension {_IMAGE_DIM} at μ = 1% (sketches not to scale)")
+    sketch(panels[3], f"flat, and a thin pocket\nτ ≥ {np.floor(least):.0f}", bent(0, dim=2), drawn)
+    figure.suptitle(f"Error sets in dimension {IMAGE_DIM} at μ = 1% (sketches not to scale)")
     return figure
 
 
 def saturations() -> Figure:
     """Figure 6: both saturations as the boundary bends, at fixed μ."""
-    curvatures, time = np.arange(-15, 16) / 225, 1 / _IMAGE_DIM
-    shapes = [_bent(curvature).at_volume(_VOLUME) for curvature in curvatures]
+    curvatures, time = np.arange(-15, 16) / 225, 1 / IMAGE_DIM
+    shapes = [bent(curvature).at_volume(VOLUME) for curvature in curvatures]
     isoperimetric = ht.isoperimetric_saturation(
         median_distance=[shape.median_distance(time) for shape in shapes],
         gaussian_measure=[shape.gaussian_measure(time) for shape in shapes],
@@ -71,7 +69,7 @@ def saturations() -> Figure:
     right.set(title="Gaussian isoperimetric saturation", ylabel="median distance / its bound")
     for panel in (left, right):
         panel.set_xlabel("curvature r/R (negative: bent round the point)")
-    figure.suptitle(f"A spherical boundary in dimension {_IMAGE_DIM} at μ = 1%")
+    figure.suptitle(f"A spherical boundary in dimension {IMAGE_DIM} at μ = 1%")
     return figure
 
 
@@ -92,10 +90,10 @@ def cone_and_wedge() -> Figure:
     figure, (left, right) = new_figure(2)
     for dim, sharpest in [(10, 1.0), (100, 0.4), (784, 0.15), (3072, 0.075)]:
         angles = np.pi - np.linspace(0, sharpest, 8)
-        cones = [ht.Cone(dim=dim, distance=0, angle=a).at_volume(_VOLUME) for a in angles]
+        cones = [ht.Cone(dim=dim, distance=0, angle=a).at_volume(VOLUME) for a in angles]
         left.semilogy(angles, [cone.saturation(1) for cone in cones], label=f"n = {dim:,}")
         angles = np.geomspace(0.2, np.pi, 16)
-        wedges = [ht.Wedge(dim=dim, distance=0, angle=a).at_volume(_VOLUME) for a in angles]
+        wedges = [ht.Wedge(dim=dim, distance=0, angle=a).at_volume(VOLUME) for a in angles]
         right.semilogy(angles, [wedge.saturation(1) for wedge in wedges], label=f"n = {dim:,}")
     for panel, name in [(left, "Cone"), (right, "Wedge")]:
         panel.set(title=f"{name} at μ = 1%", xlabel="opening angle (radians)", ylabel="τ")
@@ -110,7 +108,7 @@ def spike() -> Figure:
     """Figure 9: the cylindrical spike, and how its τ grows as it thins."""
     figure, (left, right) = new_figure(2)
     place = {"distance": 0.3, "length": 0.6}
-    _sketch(left, "A spike of length h = 0.6r at 0.3r", ht.Spike(dim=2, radius=0.08, **place))
+    sketch(left, "A spike of length h = 0.6r at 0.3r", ht.Spike(dim=2, radius=0.08, **place))
     left.annotate("", (0.3, 0.18), (0.9, 0.18), arrowprops={"arrowstyle": "<->"})
     left.text(0.6, 0.23, "h", ha="center")
     left.text(0.6, -0.24, "radius ρ", ha="center")

@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
-from heattheory.figures import _corrections, _heat, _models, _theorems
+from heattheory.figures import _concepts, _corrections, _heat, _models, _theorems
 from heattheory.figures.style import save, style
 
 FIGURES = {
+    "quantities": _concepts.quantities,
+    "bending-and-roughness": _concepts.bending_and_roughness,
     "heat": _heat.heat,
     "bending": _models.bending,
     "saturations": _models.saturations,
@@ -32,10 +34,15 @@ class Format(StrEnum):
 
 def command(
     names: Annotated[
-        list[str] | None, typer.Argument(help=f"Any of {', '.join(FIGURES)}. By default, all.")
+        list[str] | None,
+        typer.Argument(help=f"The figures to draw, by default all of {', '.join(FIGURES)}."),
     ] = None,
-    out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("figures"),
-    file_format: Annotated[Format, typer.Option("--format", help="The file type.")] = Format.SVG,
+    out: Annotated[Path, typer.Option(help="The folder in which the figures are saved.")] = Path(
+        "figures"
+    ),
+    file_format: Annotated[
+        Format, typer.Option("--format", help="The type of file to write.")
+    ] = Format.SVG,
 ) -> None:
     """Draw the figures of the exact theory."""
     for name in names or []:
