@@ -1,4 +1,8 @@
-"""Monte Carlo on classifiers: ψ, μ and τ of a real model, with standard errors."""
+"""Measure the decision boundaries of trained classifiers by Monte Carlo, with standard errors.
+
+Start with `measure`, whose arguments the other functions share. `survey` averages over a whole data
+set, `compare` compares models, and `Noise` gives the motion a shape.
+"""
 
 import lazy_loader
 

@@ -38,7 +38,9 @@ def curvature_bound(
     log: bool = False,
     digits: int | None = None,
 ) -> Value:
-    """A lower bound on the largest curvature κ of such a set, provided that κ(r - d) ≥ 2.
+    """A lower bound on the largest curvature κ of an error set, provided that κ(r - d) ≥ 2.
+
+    The set must lie behind its tangent plane at its nearest point. Write P = 2Φ(-d√n/r).
 
     A ball of radius 1/κ then fits in the set within r, which gives κ ≥ τ^(1/n) P^(-1/(n-2))/r.
     If the boundary is a ``graph`` over the tangent plane, ⌊κ(r - d)/2⌋ ≥ κ(r - d)/4 such balls
@@ -73,6 +75,8 @@ def missing_volume_bound(
     digits: int | None = None,
 ) -> Value:
     """A lower bound on the fraction of the ball that lies behind the plane but outside the set.
+
+    The set and P are as for `curvature_bound`, and the plane is the tangent plane.
 
     It is max(0, cap(d/r) - P^(n/(n-2))/τ). For a graph, that volume is at most the integral of
     the graph's height over the base of the cap, so it bounds the integrated curvature too.

@@ -12,16 +12,31 @@ from heattheory._version import VERSION
 
 # name: (module whose `command` function runs it, one line of help)
 COMMANDS = {
-    "demo": ("empirical._commands.demo", "Run the main job on embedded data."),
-    "measure": ("empirical._commands.measure", "Measure ψ, μ and τ of a model at data points."),
-    "survey": ("empirical._commands.survey", "Find mean ψ and γ over a whole data set."),
+    "demo": (
+        "empirical._commands.demo",
+        "Train and measure two small networks, as a first example.",
+    ),
+    "measure": (
+        "empirical._commands.measure",
+        "Measure a model's decision boundary near each data point.",
+    ),
+    "survey": (
+        "empirical._commands.survey",
+        "Estimate the error under noise over a whole data set.",
+    ),
     "certify": ("empirical._commands.certify", "Certify radii by randomised smoothing."),
-    "compare": ("empirical._commands.compare", "Print the ratios between runs."),
+    "compare": (
+        "empirical._commands.compare",
+        "Compare models that were measured at the same points.",
+    ),
     "report": ("empirical._commands.report", "Write results as one HTML page."),
     "export": ("empirical._commands.export", "Write the rows of a run to a CSV file."),
-    "train": ("empirical._commands.train", "Train one of the paper's networks."),
+    "train": ("empirical._commands.train", "Train a network, with or without a defence."),
     "compress": ("empirical._commands.compress", "Compress a network and bound its error."),
-    "manifold": ("empirical._commands.manifold", "Split adversarial risk along a manifold."),
+    "manifold": (
+        "empirical._commands.manifold",
+        "Split adversarial risk along and across a data manifold.",
+    ),
     "reproduce": ("empirical._commands.reproduce", "Rerun one of the papers' studies."),
     "figures": ("heattheory.figures.command", "Draw the figures of the exact theory."),
     "verify": ("verification.command", "Check the papers' statements."),
@@ -39,7 +54,10 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """The geometry of classifiers' decision boundaries, measured by Brownian motion."""
+    """Measure the geometry of a classifier's decision boundary with Brownian motion.
+
+    Start with 'heattheory demo'. 'heattheory COMMAND --help' lists the options of a command.
+    """
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

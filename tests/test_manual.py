@@ -33,6 +33,12 @@ def _elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def test_a_first_measurement():
+    result = run("measuring.md", "A first measurement")["result"]
+    assert set(result.table["status"]) <= {"ok", "misclassified"}
+    assert empirical.load_run("runs/digits").complete
+
+
 def test_a_pipeline_on_a_table():
     names = run("noise.md", "Tables")
     model, given, nearest = names["model"], names["table"][:2], names["nearest"]

@@ -19,19 +19,27 @@ def command(
     ids: Annotated[
         list[str] | None,
         typer.Argument(
-            help="Claims to show in full, such as eq-21 or prop-A.4.", metavar="[ID]..."
+            help="Show these claims in full, such as eq-21 or prop-A.4. By default all are checked "
+            "and listed in a table.",
+            metavar="[ID]...",
         ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print a list of JSON objects.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the results as a list of JSON objects.")
+    ] = False,
     only_list: Annotated[
         bool, typer.Option("--list", help="List the claims without checking them.")
     ] = False,
     thorough: Annotated[
-        bool, typer.Option("--thorough", help="Make the large Monte Carlo runs.")
+        bool,
+        typer.Option("--thorough", help="Use large Monte Carlo samples, which take much longer."),
     ] = False,
     out: Annotated[
         Path | None,
-        typer.Option(help="Keep the large runs in this folder, and resume them.", file_okay=False),
+        typer.Option(
+            help="Save the work of --thorough in this folder. Repeat the command to resume.",
+            file_okay=False,
+        ),
     ] = None,
     errata: Annotated[
         Path | None, typer.Option(help="Write the page of errata to this file.", dir_okay=False)

@@ -14,16 +14,21 @@ from empirical._jobs.certify import certify
 @plain_command
 def command(
     flags: InputFlags,
-    out: Annotated[Path, Option(help="The run folder. The same command resumes it.")],
-    sigma: Annotated[float, option("Measurement", "The deviation of the smoothing noise.")],
+    out: Annotated[
+        Path, Option(help="Save the results in this folder. Repeat the command to resume.")
+    ],
+    sigma: Annotated[
+        float, option("Measurement", "The standard deviation of the smoothing noise.")
+    ],
     samples: Annotated[
         int, option("Measurement", "The number of noisy copies of each point.")
     ] = 100_000,
     alpha: Annotated[
-        float, option("Measurement", "The chance that a radius is too large.")
+        float,
+        option("Measurement", "The allowed probability that a certified radius is too large."),
     ] = 0.001,
     noise: NoiseFlag = None,
-    seed: Annotated[int, option("Measurement", "Fixes the random numbers.")] = 0,
+    seed: Annotated[int, option("Measurement", "The seed of the random numbers.")] = 0,
 ) -> None:
     """Certify a radius at each point for the classifier that is smoothed by Gaussian noise."""
     model, source, indices = flags.load()

@@ -16,14 +16,14 @@ def command(
     runs: Annotated[
         list[str],
         Argument(
-            help="Folders of measure or of survey; each is set against the first. Write "
-            "NAME=FOLDER,FOLDER for a group of runs from several training seeds."
+            help="The folders written by measure or survey. Each is compared with the first. For "
+            "a group of runs from several training seeds, write NAME=FOLDER,FOLDER."
         ),
     ],
     latex: Annotated[bool, Option("--latex", help="Print a LaTeX table.")] = False,
     markdown: Annotated[bool, Option("--markdown", help="Print a Markdown table.")] = False,
 ) -> None:
-    """Print the ratios between runs at the same points, with 95% intervals."""
+    """Compare runs at the same points, and print their ratios with 95% intervals."""
     if latex and markdown:
         raise InputError("Both --latex and --markdown are given. Choose one.")
     is_group = ["=" in run and not Path(run).exists() for run in runs]

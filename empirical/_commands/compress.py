@@ -23,29 +23,72 @@ class _TrainingFlags(InputFlags):
 @plain_command
 def command(
     flags: _TrainingFlags,
-    out: Annotated[Path, Option(help="The folder of results. The same command resumes it.")] = Path(
-        "runs/compression"
-    ),
-    method: Annotated[str | None, _size("prune, or sparsify: the paper's Algorithm 1.")] = None,
-    keep: Annotated[float | None, _size("The share of the weights to keep.")] = None,
-    size: Annotated[int | None, _size("Or the most bytes, before fine-tuning.")] = None,
-    alpha: Annotated[float | None, _size("Or Algorithm 1's α, for every layer.")] = None,
-    eta: Annotated[float, _size("Else the sweep's smallest file within this mean η.")] = 0.02,
-    beta: Annotated[float, _size("Algorithm 1's β.")] = 0.1,
-    levels: Annotated[int, _size("How many values a layer's kept weights take.")] = 16,
-    epochs: Annotated[float, _size("Fine-tune on DATA for this many epochs.")] = 0,
-    rate: Annotated[float, _size("Adam's rate in fine-tuning.")] = 1e-3,
-    seed: Annotated[int, _size("Fixes the random numbers.")] = 0,
-    time: Annotated[float | None, _bound("Default: mean ψ is over twice the error.")] = None,
-    steps: Annotated[int, _bound("The number of steps in each random walk.")] = 16,
-    confidence: Annotated[float, _bound("The confidence of the bound and η's limits.")] = 0.95,
-    extra_bits: Annotated[int, _bound("Pay for choices that the file omits.")] = 0,
-    walks: Annotated[
-        int | None, _bound("Default: one a point; 2,000 if the size alone is vacuous.", min=1)
+    out: Annotated[
+        Path, Option(help="Save the results in this folder. Repeat the command to resume.")
+    ] = Path("runs/compression"),
+    method: Annotated[
+        str | None,
+        _size("Choose prune to keep the largest weights, or sparsify for the paper's Algorithm 1."),
     ] = None,
-    sweep_walks: Annotated[int, _bound("The walks at each size. 0 skips the sweep.")] = 2000,
+    keep: Annotated[
+        float | None,
+        _size("Keep this share of the weights. Give at most one of --keep, --size and --alpha."),
+    ] = None,
+    size: Annotated[
+        int | None, _size("Make the file at most this many bytes long, before any fine-tuning.")
+    ] = None,
+    alpha: Annotated[
+        float | None, _size("Use this error tolerance α for every layer in Algorithm 1.")
+    ] = None,
+    eta: Annotated[
+        float,
+        _size(
+            "If you give no size, several are tried. Take the smallest file whose mean ψ is "
+            "within this much of the original's."
+        ),
+    ] = 0.02,
+    beta: Annotated[float, _size("The failure probability β in Algorithm 1.")] = 0.1,
+    levels: Annotated[
+        int, _size("Round each layer's kept weights to this many distinct values.")
+    ] = 16,
+    epochs: Annotated[float, _size("Fine-tune on DATA for this many epochs.")] = 0,
+    rate: Annotated[float, _size("The learning rate of Adam in fine-tuning.")] = 1e-3,
+    seed: Annotated[int, _size("The seed of the random numbers.")] = 0,
+    time: Annotated[
+        float | None,
+        _bound(
+            "The duration of each random walk. By default it is chosen so that mean ψ is over "
+            "twice the error rate."
+        ),
+    ] = None,
+    steps: Annotated[int, _bound("The number of steps in each random walk.")] = 16,
+    confidence: Annotated[
+        float, _bound("The confidence level of the bound and of the limits on η.")
+    ] = 0.95,
+    extra_bits: Annotated[
+        int,
+        _bound(
+            "Add this many bits to the model's size, for choices that the file does not record."
+        ),
+    ] = 0,
+    walks: Annotated[
+        int | None,
+        _bound(
+            "The number of walks for the bound. The default is one for each point, or 2,000 if "
+            "the file's size alone makes the bound vacuous.",
+            min=1,
+        ),
+    ] = None,
+    sweep_walks: Annotated[
+        int, _bound("The number of walks for each size that is tried. Pass 0 to skip trying sizes.")
+    ] = 2000,
 ) -> None:
-    """Compress a torch model, measure η, and bound the small model's error on unseen data."""
+    """Compress a torch model, and bound the small model's error on unseen data.
+
+    ψ is the probability that a random walk from a data point touches a wrongly labelled input.
+
+    η is the gap between the small model's ψ and the original's.
+    """
     model, source, _ = flags.load()
     with flags.executor() as executor:
         result = compress_and_bound(

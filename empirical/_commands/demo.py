@@ -12,10 +12,12 @@ from empirical._report.write import write_report
 
 @plain_command
 def command(
-    out: Annotated[Path, Option(help="The folder for the runs and the report.")] = Path(
+    out: Annotated[Path, Option(help="Save the runs and the report in this folder.")] = Path(
         "heattheory-demo"
     ),
-    points: Annotated[int, Option(help="Test images to measure.", min=2, max=397)] = 50,
+    points: Annotated[
+        int, Option(help="The number of test images to measure.", min=2, max=397)
+    ] = 50,
 ) -> None:
     """Train two small networks on digits, measure them and a half-space, and report on them."""
     results = measure_all(out, points)

@@ -11,7 +11,7 @@ from empirical._runs.store import load_run
 
 @plain_command
 def command(
-    run: Annotated[Path, Argument(help="A run folder, finished or not.")],
+    run: Annotated[Path, Argument(help="The folder of a run, which need not be finished.")],
     file: Annotated[Path, Argument(help="The CSV file to write.")],
 ) -> None:
     """Write the rows of a run to a CSV file."""

@@ -28,15 +28,23 @@ def option(panel: str, text: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=text, rich_help_panel=panel, **more)
 
 
-Trust = Annotated[bool, option("Model", "Load files that can run code.", "--trust")]
-Split = Annotated[str, option("Data", "test or train, for official data sets.")]
+Trust = Annotated[
+    bool,
+    option(
+        "Model", "Allow files that can run code when they are loaded, such as pickles.", "--trust"
+    ),
+]
+Split = Annotated[
+    str, option("Data", "Read this split of an MNIST, CIFAR-10 or SVHN folder: test or train.")
+]
 NoiseFlag = Annotated[
     str | None,
     option(
         "Measurement",
-        "The shape of the noise. standardised scales each feature by its deviation; "
-        "columns:NAME,NAME moves only those; frequencies:8 moves an image's lowest; layer:NAME "
-        "moves that layer's output. mask, scale, subspace and covariance take :FILE.npy. See "
+        "The shape of the noise. Write standardised to scale each feature by its standard "
+        "deviation, columns:NAME,NAME to move only those columns, frequencies:8 to move "
+        "only an image's lowest frequencies, or layer:NAME to move that layer's output. The "
+        "kinds mask, scale, subspace and covariance read an array, as in mask:FILE.npy. See "
         "docs/noise.md.",
     ),
 ]
@@ -45,12 +53,26 @@ NoiseFlag = Annotated[
 @dataclass(frozen=True, kw_only=True)
 class MachineFlags:
     device: Annotated[
-        str | None, option("Machines", "Such as cpu, cuda:1 or mps. Default: cuda if any.")
+        str | None,
+        option(
+            "Machines",
+            "Run on this device, such as cpu, cuda:1 or mps. By default a torch module runs on "
+            "CUDA if that is available.",
+        ),
     ] = None
     workers: Annotated[
-        int | None, option("Machines", "Local worker processes, one a GPU.", min=1, max=1024)
+        int | None,
+        option(
+            "Machines",
+            "Start this many local worker processes. Each gets its own GPU if there are any.",
+            min=1,
+            max=1024,
+        ),
     ] = None
-    scheduler: Annotated[str | None, option("Machines", "A Dask scheduler's address.")] = None
+    scheduler: Annotated[
+        str | None,
+        option("Machines", "Send the work to the running Dask scheduler at this address."),
+    ] = None
 
     def executor(self) -> AbstractContextManager[Any]:
         return cluster(self.workers, self.scheduler, self.device)
@@ -69,63 +91,135 @@ class InputFlags(MachineFlags):
     model: Annotated[
         str,
         Argument(
-            help=f"{', '.join(ARCHITECTURES)}; file.py:name, package.module:name, hf:org/name; or "
-            "a .htz, ONNX, .pt2, TorchScript or joblib file."
+            help="The classifier. Give your own as file.py:name or package.module:name, a Hugging "
+            "Face model as hf:org/name, or a .htz, ONNX, .pt2, TorchScript or joblib file. The "
+            f"built-in networks are {', '.join(ARCHITECTURES)}."
         ),
     ]
     data: Annotated[
-        Path, Argument(help="An MNIST, CIFAR-10 or image folder; or an array, CSV or Parquet file.")
+        Path,
+        Argument(
+            help="The data. Give an MNIST, CIFAR-10 or SVHN folder, a folder of images, a file of "
+            "arrays, or a CSV or Parquet table."
+        ),
     ]
     weights: Annotated[
         Path | None,
-        option("Model", "Weights for the architecture. FILE:KEY chooses among several sets."),
+        option(
+            "Model",
+            "Load the model's weights from this file. If it holds several sets, choose one with "
+            "FILE:KEY.",
+        ),
     ] = None
     trust: Trust = False
     output: Annotated[
-        str | None, option("Model", "logits, probabilities, log_probabilities or labels.")
+        str | None,
+        option(
+            "Model",
+            "What the model returns: logits, probabilities, log_probabilities or labels. By "
+            "default this is inferred.",
+        ),
     ] = None
     scores: Annotated[
-        str | None, option("Model", "Which of several outputs to measure: a name or a position.")
+        str | None,
+        option(
+            "Model", "If the model has several outputs, measure the one with this name or position."
+        ),
     ] = None
     layout: Annotated[
         str | None,
-        option("Model", "How it takes images: unchanged, channels_first or channels_last."),
+        option(
+            "Model",
+            "How images are passed to the model: unchanged, channels_first or channels_last. By "
+            "default this is inferred.",
+        ),
     ] = None
     scale_bytes: Annotated[
-        bool | None, option("Model", "Whether to divide bytes by 255. Default: inferred.")
+        bool | None,
+        option("Model", "Whether to divide 8-bit inputs by 255. By default this is inferred."),
     ] = None
-    mean: Annotated[str | None, option("Model", "Subtract these, one a channel: 0.5,0.5,0.5.")] = (
-        None
-    )
-    std: Annotated[str | None, option("Model", "Then divide by these.")] = None
+    mean: Annotated[
+        str | None,
+        option(
+            "Model",
+            "Subtract this from each input before the model sees it. Give one number, or one "
+            "for each channel, such as 0.5,0.5,0.5.",
+        ),
+    ] = None
+    std: Annotated[
+        str | None,
+        option(
+            "Model",
+            "Divide each input by this after subtracting --mean. Give one number, or one for "
+            "each channel.",
+        ),
+    ] = None
     bounds: Annotated[
         str | None,
         option(
             "Model", "Clip the model's input to a range, such as 0,1 or age=0:120,income=0:inf."
         ),
     ] = None
-    points: Annotated[str | None, option("Data", "Which points: 0:100,250. Default: all.")] = None
+    points: Annotated[
+        str | None,
+        option(
+            "Data",
+            "Use only these points, counted from 0. For example, 0:100,250 means the first "
+            "hundred and number 250. By default all are used.",
+        ),
+    ] = None
     split: Split = "test"
-    labels: Annotated[Path | None, option("Data", "A file of labels, one a point.")] = None
+    labels: Annotated[
+        Path | None, option("Data", "Read the labels from this file, which has one for each point.")
+    ] = None
     label_column: Annotated[
         str | None,
-        option("Data", "The column or array of labels: a name, or a position from 1; -1 is last."),
+        option(
+            "Data",
+            "The column or array that holds the labels. Give its name, or its position counted "
+            "from 1. The last column is -1.",
+        ),
     ] = None
     columns: Annotated[
-        str | None, option("Data", "The columns of features, by name or position: age,3-9.")
+        str | None,
+        option("Data", "The columns that hold the features, by name or position, such as age,3-9."),
     ] = None
     header: Annotated[
-        bool | None, option("Data", "Whether a CSV file has a header. Default: inferred.")
+        bool | None,
+        option("Data", "Whether the CSV file has a header row. By default this is inferred."),
     ] = None
     predicted: Annotated[
         bool, option("Data", "Take the model's predictions as the labels.", "--predicted")
     ] = False
-    classes: Annotated[str | None, option("Data", "Class names in the model's order: a,b.")] = None
-    decimal: Annotated[str | None, option("Data", "A CSV file's decimal mark.")] = None
-    image_size: Annotated[
-        int | None, option("Data", "Resize and crop images to this side.", min=1, max=1024)
+    classes: Annotated[
+        str | None,
+        option(
+            "Data", "The names of the classes in the order of the model's outputs, such as cat,dog."
+        ),
     ] = None
-    batch_size: Annotated[int | None, option("Machines", "Default: chosen for the model.")] = None
+    decimal: Annotated[
+        str | None,
+        option(
+            "Data", "The CSV file's decimal mark, a point or a comma. By default it is inferred."
+        ),
+    ] = None
+    image_size: Annotated[
+        int | None,
+        option(
+            "Data",
+            "Resize and crop each image to a square with sides of this many pixels.",
+            min=1,
+            max=1024,
+        ),
+    ] = None
+    batch_size: Annotated[
+        int | None,
+        option(
+            "Machines",
+            "The number of inputs in each call of the model. By default it is chosen to suit "
+            "the model.",
+        ),
+    ] = None
 
     def calling(self) -> ModelKeywords:
         return ModelKeywords(

@@ -14,12 +14,12 @@ def command(
     runs: Annotated[
         list[Path],
         Argument(
-            help="Folders of measure, survey, certify, compress or manifold. Runs are compared "
-            "with the first."
+            help="Folders written by measure, survey, certify, compress or manifold. Later runs "
+            "are compared with the first."
         ),
     ],
-    out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
-    title: Annotated[str, Option(help="Its heading.")] = "Decision boundaries",
+    out: Annotated[Path, Option(help="The HTML file to write.")] = Path("report.html"),
+    title: Annotated[str, Option(help="The heading of the page.")] = "Decision boundaries",
 ) -> None:
     """Write results as one self-contained HTML page."""
     print(f"Wrote {write_report(runs, out, title=title)}.")

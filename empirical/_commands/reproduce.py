@@ -15,16 +15,26 @@ from empirical._studies.study import Preset
 @plain_command
 def command(
     machines: MachineFlags,
-    study: Annotated[str, Argument(help=f"{', '.join(STUDIES)}.")],
-    out: Annotated[Path, Option(help="The study's folder. The same command resumes it.")],
+    study: Annotated[str, Argument(help=f"The study to run: {', '.join(STUDIES)}.")],
+    out: Annotated[
+        Path, Option(help="Save the results in this folder. Repeat the command to resume.")
+    ],
     data: Annotated[
         Path | None,
-        Option(help="The folder of data sets and published networks.", envvar="HEATTHEORY_DATA"),
+        Option(
+            help="The folder that holds the data sets and published networks. See "
+            "docs/development.md.",
+            envvar="HEATTHEORY_DATA",
+        ),
     ] = None,
     preset: Annotated[
-        str | None, Option(help="quick, laptop or paper, which needs a GPU. Default: laptop.")
+        str | None,
+        Option(
+            help="The size of the study: quick, laptop or paper. The default is laptop, and paper "
+            "needs a GPU."
+        ),
     ] = None,
-    quick: Annotated[bool, Option("--quick", help="The same as --preset quick.")] = False,
+    quick: Annotated[bool, Option("--quick", help="This is short for --preset quick.")] = False,
 ) -> None:
     """Rerun one of the papers' studies, and write its tables and figures."""
     if quick and preset not in (None, "quick"):

@@ -14,23 +14,34 @@ from empirical._jobs.survey import DEFAULT_BUDGET, survey
 @plain_command
 def command(
     flags: InputFlags,
-    out: Annotated[Path, Option(help="The run folder. The same command resumes it.")],
+    out: Annotated[
+        Path, Option(help="Save the results in this folder. Repeat the command to resume.")
+    ],
     sigma: Annotated[
         str | None,
         option(
-            "Measurement", "The noise's deviations, such as 0.1,0.2. By default they are chosen."
+            "Measurement",
+            "The standard deviations of the noise, such as 0.1,0.2. By default, eleven are "
+            "chosen to suit the model.",
         ),
     ] = None,
     noise: NoiseFlag = None,
-    seed: Annotated[int, option("Measurement", "Fixes the random numbers.")] = 0,
+    seed: Annotated[int, option("Measurement", "The seed of the random numbers.")] = 0,
     target: Annotated[
-        str | None, option("Measurement", "Only these classes are wrong: 3,8.")
+        str | None,
+        option(
+            "Measurement",
+            "Count an input as wrong only if it gets one of these classes, such as 3,8.",
+        ),
     ] = None,
     max_evaluations: Annotated[
         int, option("Measurement", "Stop at each point after this many model evaluations.")
     ] = DEFAULT_BUDGET,
 ) -> None:
-    """Find mean ψ and the error under noise over a whole data set, from one path a point."""
+    """Estimate the error under noise over a whole data set, from one Brownian path at each point.
+
+    γ is the probability that a path ends at a wrong label, and ψ that it touches one on the way.
+    """
     model, source, indices = flags.load()
     with flags.executor() as executor:
         result = survey(

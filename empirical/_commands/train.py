@@ -24,29 +24,73 @@ from empirical._work.fitting import seeded
 @plain_command
 def command(
     machines: MachineFlags,
-    model: Annotated[str, Argument(help=f"{', '.join(ARCHITECTURES)}, or file.py:name.")],
-    data: Annotated[
-        Path, Argument(help="An MNIST or CIFAR-10 folder, other labelled data, or: planar.")
+    model: Annotated[
+        str,
+        Argument(
+            help=f"The network to train. Give your own as file.py:name, or one of "
+            f"{', '.join(ARCHITECTURES)}."
+        ),
     ],
-    out: Annotated[Path, Option(help="A .safetensors file. The same command resumes.")],
+    data: Annotated[
+        Path,
+        Argument(
+            help="The training data. Give an MNIST or CIFAR-10 folder, other labelled data, or the "
+            "word planar for the paper's two-dimensional set."
+        ),
+    ],
+    out: Annotated[
+        Path,
+        Option(help="Save the weights in this .safetensors file. Repeat the command to resume."),
+    ],
     weights: Annotated[Path | None, option("Model", "Start from these weights.")] = None,
     trust: Trust = False,
-    regime: Annotated[str, option("Training", f"{', '.join(get_args(Regime))}.")] = "ordinary",
+    regime: Annotated[
+        str, option("Training", f"How to train the network: {', '.join(get_args(Regime))}.")
+    ] = "ordinary",
     strength: Annotated[
-        float | None, option("Training", "The noise's deviation, or the attack's ε.")
+        float | None,
+        option(
+            "Training",
+            "The standard deviation of the noise, or the attack's ε. The default depends on the "
+            "network.",
+        ),
     ] = None,
-    penalty: Annotated[float, option("Training", "The weight of ψ in the heat regime.")] = 4.0,
-    epochs: Annotated[float | None, option("Training", "Default: the paper's.")] = None,
-    rate: Annotated[float | None, option("Training", "Default: the paper's.")] = None,
-    batch_size: Annotated[int | None, option("Training", "Default: the paper's.", min=2)] = None,
+    penalty: Annotated[
+        float, option("Training", "The weight of mean ψ in the loss of the heat regime.")
+    ] = 4.0,
+    epochs: Annotated[
+        float | None,
+        option("Training", "The number of epochs. A built-in network has the paper's by default."),
+    ] = None,
+    rate: Annotated[
+        float | None,
+        option("Training", "The learning rate. A built-in network has the paper's by default."),
+    ] = None,
+    batch_size: Annotated[
+        int | None,
+        option("Training", "The batch size. A built-in network has the paper's by default.", min=2),
+    ] = None,
     anneal: Annotated[
-        bool, option("Training", "Lower the rate to zero, for a short training.", "--anneal")
+        bool,
+        option(
+            "Training",
+            "Lower the learning rate to zero along a cosine, which suits a short run.",
+            "--anneal",
+        ),
     ] = False,
-    seed: Annotated[int, option("Training", "Fixes the random numbers.", min=0, max=2**32)] = 0,
+    seed: Annotated[
+        int, option("Training", "The seed of the random numbers.", min=0, max=2**32)
+    ] = 0,
     test: Annotated[
-        Path | None, option("Testing", "Test data. Default: DATA's test split, if it has one.")
+        Path | None,
+        option(
+            "Testing", "Test on these data. The default is the test split of DATA, if it has one."
+        ),
     ] = None,
-    attacked: Annotated[int, option("Testing", "Test points for PGD, noise and fog.", min=0)] = 500,
+    attacked: Annotated[
+        int,
+        option("Testing", "Also test this many points under a PGD attack, noise and fog.", min=0),
+    ] = 500,
 ) -> None:
     """Train a network under one of the paper's regimes, and test it under attack."""
     with seeded(seed):

@@ -12,9 +12,11 @@ from empirical._inputs.features import real_values
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """The input is x + A·u, where u is the Brownian motion. The class methods choose A.
+    """The shape of the Brownian motion. Make one with a class method, and pass it as ``noise``.
 
-    The dimension n, and every length, radius and distance, are then those of u.
+    The model sees the input x + A·u, where x is the data point, u is the Brownian motion, and the
+    class methods choose the matrix A. The dimension n, and every length, radius and distance, then
+    refer to u.
 
     >>> import empirical
     >>> model = lambda x: 1 - x[:, 0] - x[:, 1]

@@ -30,8 +30,10 @@ _SHARING_ROWS = 256
 
 @dataclass(frozen=True)
 class BoundaryDistances:
+    """The result of `boundary_distance`."""
+
     table: pd.DataFrame
-    """One row a point: ``distance``, ``status``, and the ``rival`` class at the wrong point."""
+    """Each point's ``distance`` and ``status``, and the ``rival`` class at its wrong point."""
     points: np.ndarray = field(repr=False)
     """The nearest wrong point found for each input, in its shape; NaN where there is none."""
     notes: tuple[str, ...] = ()
@@ -56,12 +58,15 @@ def boundary_distance(
     progress: bool = False,
     **calling: Unpack[ModelKeywords],
 ) -> BoundaryDistances:
-    """The least L2 distance from each input to a point that the model gets wrong.
+    """Find the least L2 distance from each input to a point that the model gets wrong.
 
-    The search is local, so a distance is an upper bound: it is that of a point which was checked
-    on the model. ``steps`` is the number of gradients a point, or of rounds of probes for a model
-    without them. With ``bounds`` the wrong points stay in that range. A misclassified input has
-    distance 0. The other arguments are those of `measure`.
+    The search is local, so each distance is an upper bound. It is the distance to a point that was
+    checked on the model. A misclassified input has the distance 0. The result is a
+    `BoundaryDistances`.
+
+    ``steps`` is the number of gradients in one descent, or the number of rounds of probes for a
+    model without gradients. With ``bounds``, the wrong points stay in that range. The other
+    arguments are those of `measure`.
 
     >>> import numpy as np, heattheory as ht, empirical
     >>> model = empirical.as_classifier(ht.Ball(dim=100, radius=2, distance=0.5), seed=0)

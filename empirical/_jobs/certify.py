@@ -37,10 +37,12 @@ def certify(
 ) -> Certificates:
     """Certify each point by randomised smoothing (Cohen, Rosenfeld and Kolter, 2019).
 
-    The smoothed classifier gives the class that the model predicts most often under Gaussian noise
-    of deviation ``sigma``. It gives the label everywhere within the L2 distance ``radius`` of a
-    point, except with a chance of ``alpha`` over the ``samples`` noisy copies of that point. This
-    says nothing of the model itself. The other arguments are those of `measure`.
+    The smoothed classifier returns the class that the model predicts most often under Gaussian
+    noise of standard deviation ``sigma``. Each point gets a ``radius``, computed from ``samples``
+    noisy copies. With probability at least 1 − ``alpha``, the smoothed classifier returns the label
+    everywhere within that L2 distance. The radius does not hold for the model itself.
+
+    The result is a `Certificates`. The other arguments are those of `measure`.
 
     >>> import numpy as np, heattheory as ht, empirical
     >>> model = empirical.as_classifier(ht.HalfSpace(dim=8, distance=1.0))

@@ -37,6 +37,8 @@ _WALKS_WHEN_VACUOUS = 2000
 
 @dataclass(frozen=True)
 class Compression:
+    """The result of `compress_and_bound`."""
+
     folder: Path
     compressed: CompressedModel
     sweep: pd.DataFrame | None = field(repr=False)

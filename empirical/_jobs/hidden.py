@@ -30,11 +30,12 @@ def hidden_hitting_probability(
     progress: bool = False,
     **calling: Unpack[ModelKeywords],
 ) -> HittingProbabilities:
-    """`hitting_probability` for paths that start at each point's image after ``layer``.
+    """Estimate ψ for paths that start at each point's activations after ``layer``.
 
     ``layer`` names a Linear or Conv layer as ``named_modules`` does. The paths move in the input
-    space of the next such layer, in its units; after the last layer, in the space of its output.
-    A shortcut that bypasses that space keeps the value that the point gave it.
+    space of the next such layer, and lengths are in its units. After the last layer, they move in
+    the space of its output. A shortcut that bypasses that space keeps the value that it had at the
+    data point. The other arguments and the result are those of `hitting_probability`.
 
     >>> import torch
     >>> model = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.Tanh(), torch.nn.Linear(3, 2))

@@ -66,13 +66,15 @@ def hitting_probability(
     progress: bool = False,
     **calling: Unpack[ModelKeywords],
 ) -> HittingProbabilities:
-    """The chance ψ that a Brownian path from each point is wrong by each time.
+    """Estimate the probability ψ that a Brownian path from each point is wrong by each ``time``.
 
-    Several times give the point's heat signature; their errors are independent. Sampling stops
-    when the standard error is at most ``rtol``·ψ or ``atol``. It also stops when ψ is shown to be
-    below ``atol``, and then gives the 95% bound ``psi_upper``. ``max_evaluations`` is for one point
-    at one time. A folder ``out`` may be extended by further times. The other arguments are those
-    of `measure`.
+    With several times, the estimates have independent errors and form the point's heat signature.
+    The result is a `HittingProbabilities`.
+
+    Sampling stops when the standard error is at most ``rtol``·ψ or ``atol``. It also stops once ψ
+    is shown to be below ``atol``, and the column ``psi_upper`` then holds a 95% upper bound.
+    ``max_evaluations`` applies to each point at each time. You can add further times to a folder
+    ``out``. The other arguments are those of `measure`.
 
     >>> import numpy as np, heattheory as ht, empirical
     >>> flat = ht.HalfSpace(dim=8, distance=1.0)

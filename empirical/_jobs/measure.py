@@ -55,40 +55,54 @@ def measure(
 ) -> Measurement:
     """Measure ψ, μ, γ and the saturation τ at each point, with standard errors.
 
+    ψ is the probability that a Brownian path from the point touches an input that the model labels
+    wrongly, and γ is the probability that it ends at one. μ is the share of the ball around the
+    point that is wrong. The result is a `Measurement`.
+
     Args:
         model: A torch module, a fitted scikit-learn classifier, or a function from a batch of
-            inputs to scores or labels. It is left as it was.
+            inputs to scores or labels. It is not changed.
         inputs: An array, tensor, DataFrame, Dataset or DataLoader. Lengths are in its units.
-        labels: One class a point. By default the data set's own, else the model's predictions.
-        volume: Find, for each point, the radius at which about this share of the ball is wrong.
-            The default is 0.01, the paper's.
-        radius: In place of ``volume``: a number, or one for each point.
-        rtol: The wanted relative standard error of τ. Halving it takes four times as long.
-        seed: With the point's index, it fixes every random number used for that point.
-        steps: Measure a walk of this many steps in place of continuous time. It reads lower.
-        method: ``"plain"`` is the published protocol: 10,000 walks of 400 steps, whatever rtol.
-        distances: Add the distance to the boundary, the median distance of Gaussian points and
-            the isoperimetric saturation. It about doubles the time.
-        noise: A `Noise`, which gives the motion a shape. By default it is round.
-        normals: Add the mean unit normal where paths first hit, as the result's ``normals``.
-        roughness: Add the columns ``bending`` and ``roughness``, the two causes of ψ ≠ 2γ.
-        bounds: Measure the model composed with clipping to (lowest, highest). Each may be infinite,
-            or have a value for each feature. A table also takes a dict of pairs by column.
-        target: Count only a prediction among these classes as wrong.
-        indices: The ``index`` column, for inputs that are part of a larger set.
+        labels: The class of each point. The default is the data set's own labels, or else the
+            model's predictions.
+        volume: At each point, find the radius at which about this share of the ball is wrong. The
+            default is 0.01, as in the paper.
+        radius: Measure at this radius instead of searching for one. Give one number, or one for
+            each point.
+        rtol: Sample until τ has this relative standard error. Halving it costs four times as much.
+        seed: This and the point's index determine every random number used for that point.
+        steps: Check each path only at this many steps, which gives a lower ψ than continuous time.
+        method: ``"plain"`` is the paper's method, with 10,000 walks of 400 steps. It ignores
+            ``rtol``.
+        distances: Also find the distance to the boundary, the median distance from noisy points,
+            and the isoperimetric saturation. This about doubles the running time.
+        noise: A `Noise` that gives the motion a shape. By default all coordinates move equally.
+        normals: Also find the boundary's mean unit normal where paths first hit it. It is returned
+            as the result's ``normals``.
+        roughness: Add the columns ``bending`` and ``roughness``, the two factors of ψ/2γ.
+        bounds: Clip each input to the range (lowest, highest) before the model sees it. Each end
+            may be infinite, or have a value for each feature. For a table, you may give a dict of
+            such pairs keyed by column.
+        target: Count an input as wrong only if the model predicts one of these classes.
+        indices: The values of the ``index`` column, for inputs that are part of a larger set.
         classes: The names of the model's outputs in order, for labels that are names.
-        output: What the model returns, if that cannot be inferred.
+        output: What the model returns, if that cannot be inferred. It is ``"logits"``,
+            ``"probabilities"``, ``"log_probabilities"`` or ``"labels"``.
         scores: The name or position of the output to measure, if the model has several.
-        layout: ``"unchanged"``, ``"channels_first"`` or ``"channels_last"``: how the model takes
-            an image. By default the first of these on which it runs.
-        scale_bytes: Whether to divide inputs that are bytes by 255. The notes say what was done.
-        mean, std: Normalise inside the model, so that lengths stay in the units of the inputs.
-        max_evaluations: The most for one point; by default 2 million, or what ``"plain"`` needs.
-        device: By default a module runs on CUDA if there is one, anything else on the CPU.
-        batch_size: By default chosen for the model.
-        out: A run folder. Rows are saved as they finish, and the same call resumes.
+        layout: How images are passed to the model. It is ``"unchanged"``, ``"channels_first"`` or
+            ``"channels_last"``, and by default the first of these on which the model runs.
+        scale_bytes: Whether to divide 8-bit inputs by 255. The result's notes say what was done.
+        mean, std: Normalise each input before the model sees it, so that lengths stay in the units
+            of the inputs.
+        max_evaluations: Stop at each point after this many model evaluations. The default is 2
+            million, plus whatever the ``"plain"`` method needs if you choose it.
+        device: By default a torch module runs on CUDA if that is available, and any other model
+            runs on the CPU.
+        batch_size: The number of inputs in each call of the model. By default it is chosen to suit
+            the model.
+        out: A folder in which rows are saved as they finish. Repeat the call to resume.
         executor: A Dask client or a `concurrent.futures.Executor` to spread the points over.
-        progress: Print what the check of model and data found, and the time left.
+        progress: Print what the check of the model and data found, and the time that is left.
 
     >>> import numpy as np, heattheory as ht, empirical
     >>> flat = ht.HalfSpace(dim=64, distance=1.0)

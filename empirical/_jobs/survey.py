@@ -42,12 +42,14 @@ def survey(
     progress: bool = False,
     **calling: Unpack[ModelKeywords],
 ) -> Survey:
-    """Mean ψ, the error γ under noise, and ψ/2γ, over the points that the model gets right.
+    """Estimate mean ψ, mean γ and their ratio ψ/2γ over the points that the model gets right.
 
-    Each point gets one Brownian path, which costs some tens of evaluations. So the means are
-    precise where there are many points, and a single row says little. ``sigma`` is the noise's
-    deviation in each coordinate, or a list of them. By default eleven are chosen over a tenfold
-    range, or are read from ``out``. The other arguments are those of `measure`.
+    Each point gets one Brownian path, which costs some tens of evaluations. The means are therefore
+    precise if there are many points, but a single row says little. The result is a `Survey`.
+
+    ``sigma`` is the standard deviation of the noise in each coordinate, or a list of them. By
+    default eleven values are chosen over a tenfold range, or are read from ``out`` if it holds a
+    survey. The other arguments are those of `measure`.
 
     >>> import numpy as np, heattheory as ht, empirical
     >>> flat = ht.HalfSpace(dim=8, distance=1.0)

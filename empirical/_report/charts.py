@@ -78,7 +78,10 @@ def _flat_value(rows: pd.DataFrame, quantity: str) -> float | None:
 
 
 def paired_differences(runs: Runs, quantity: str = "tau_over_flat", *, ax: Any = None) -> Figure:
-    """Each later run over the first, point by point, with the geometric mean's 95% interval."""
+    """Plot the ratio of each later run to the first, point by point.
+
+    The plot also shows the 95% interval of the geometric mean.
+    """
     one_of("quantity", quantity, [name for name in QUANTITIES if name != "curvature"])
     (first_name, first), *others = named_runs(runs).items()
     base = points_of(first)
@@ -101,7 +104,7 @@ def paired_differences(runs: Runs, quantity: str = "tau_over_flat", *, ax: Any =
 
 
 def sampling_noise(run: RunLike, *, ax: Any = None) -> Figure:
-    """The spread of τ over flat, beside the spread that sampling alone would give."""
+    """Plot the spread of τ over its flat value, beside the spread from sampling alone."""
     rows = points_of(one_run(run))
     if len(rows) < 2:
         raise InputError("A spread needs two points with a τ. Measure more points.")
@@ -124,7 +127,10 @@ def sampling_noise(run: RunLike, *, ax: Any = None) -> Figure:
 
 
 def by_class(run: RunLike, column: str = "label", *, ax: Any = None) -> Figure:
-    """τ over flat for each ``label`` or ``rival``, with 95% intervals. At most the 20 largest."""
+    """Plot τ over its flat value for each ``label`` or ``rival``, with 95% intervals.
+
+    At most the 20 largest groups are shown.
+    """
     groups = by_group(one_run(run), one_of("column", column, ("label", "rival"))).head(_MOST_GROUPS)
     # The interval of a handful of points would squeeze the others out of sight.
     if (large := groups["points"] >= _FEWEST_IN_GROUP).any():

@@ -53,9 +53,10 @@ def as_pixels(image: np.ndarray) -> np.ndarray:
 
 
 def spikiest_images(run: RunLike, *, ax: Any = None) -> Figure:
-    """The spikiest points of a run folder: clean, nearest wrong, noisy and Brownian-hit.
+    """Show the images in a run folder whose τ is furthest above the flat value.
 
-    ``ax`` holds four axes for each point that is to be drawn.
+    Each is shown clean, at the nearest wrong point, with noise, and where a Brownian path crosses
+    the boundary. ``ax`` holds four axes for each image that is to be drawn.
     """
     rows = image_rows(one_run(run))
     if ax is None or not rows:

@@ -64,7 +64,10 @@ def heat_map(
 
 
 def killed_paths(run: RunLike, *, ax: Any = None) -> Figure:
-    """Paths from the spikiest point, each stopped where it is first seen to be wrong."""
+    """Plot paths from the two-dimensional point whose τ is furthest above the flat value.
+
+    Each path stops where it is first seen to be wrong.
+    """
     result = _planar_run(run)
     with style():
         figure, axes = canvas(ax, height=4.2)

@@ -31,6 +31,8 @@ _Values = dict[_Key, pd.DataFrame]
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of `compare`."""
+
     table: pd.DataFrame
     """Each later run's ``ratio`` to the first, with its 95% interval from ``low`` to ``high``."""
     values: pd.DataFrame = field(repr=False)
@@ -42,7 +44,7 @@ class Comparison:
 
     @property
     def caption(self) -> str:
-        """What the ratios are."""
+        """A sentence that says what the ratios are."""
         return f"Ratios to {self.baseline} at {self.at}, with 95% intervals."
 
     def summary(self) -> str:
@@ -50,11 +52,11 @@ class Comparison:
         return "\n".join([self.caption, self._cells().to_string(index=False), *self.notes])
 
     def to_markdown(self) -> str:
-        """The ratios as a table, with a row for each run."""
+        """The ratios as a Markdown table, with a row for each run."""
         return as_markdown(self._cells(), self.caption)
 
     def to_latex(self) -> str:
-        """The same, as a LaTeX table that needs the booktabs package."""
+        """The ratios as a LaTeX table, which needs the booktabs package."""
         return as_latex(self._cells(), self.caption)
 
     def _cells(self) -> pd.DataFrame:
@@ -67,11 +69,11 @@ class Comparison:
 
 
 def compare(runs: Any) -> Comparison:
-    """Set each run against the first, point by point.
+    """Compare each run with the first at the same points, and return a `Comparison`.
 
-    ``runs`` is a list, or a dict that names them. Each is a result of `measure` or of `survey`, or
-    its folder. In a dict, a list stands for several trainings of one recipe, and the intervals then
-    include the variation between them.
+    ``runs`` is a list of runs, or a dict that names them. Each run is a result of `measure` or of
+    `survey`, or its folder. A value of the dict may itself be a list, of models that were trained
+    in one way with different seeds. The intervals then include the variation between the seeds.
 
     >>> import numpy as np, empirical
     >>> points = np.zeros((300, 4))

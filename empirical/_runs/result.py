@@ -55,9 +55,10 @@ class RunResult:
 
 @dataclass(frozen=True)
 class Measurement(RunResult):
-    """Results, one row a point. The columns are described in docs/measuring.md."""
+    """The result of `measure`. docs/measuring.md describes the columns of its table."""
 
     table: pd.DataFrame
+    """One row for each point."""
     manifest: dict[str, Any] = field(repr=False)
     """The settings, the units of length, the classes' names and notes on the inputs."""
     pictures: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
@@ -90,6 +91,8 @@ class Measurement(RunResult):
 
 @dataclass(frozen=True)
 class HittingProbabilities:
+    """The result of `hitting_probability`."""
+
     table: pd.DataFrame
     """One row for each point and time. Where ψ is below ``atol``, ``psi_upper`` bounds it."""
     notes: tuple[str, ...] = ()

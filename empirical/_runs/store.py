@@ -31,7 +31,7 @@ _ROWS, _PARTS, PICTURES = "rows", "parts", "pictures.npz"
 
 
 def load_run(folder: str | os.PathLike[str]) -> Any:
-    """Read a folder, finished or not, into the result of `measure`, `survey` or `certify`."""
+    """Read the result of `measure`, `survey` or `certify` from its folder, finished or not."""
     found = (read_any_manifest(Path(folder)) or {}).get("format")
     run = RunFolder(Path(folder), next((f for f in (SURVEY, CERTIFICATES) if f.name == found), RUN))
     if (manifest := run.read_manifest()) is None:

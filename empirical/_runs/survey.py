@@ -30,7 +30,7 @@ CERTIFIED_MEANING = (
 @dataclass(frozen=True)
 class _Curves(RunResult):
     table: pd.DataFrame = field(repr=False)
-    """One row a point."""
+    """One row for each point."""
     curve: pd.DataFrame
     manifest: dict[str, Any] = field(repr=False)
     """The settings, the units of length, the classes' names and notes on the inputs."""
@@ -57,7 +57,10 @@ class _Curves(RunResult):
 
 @dataclass(frozen=True)
 class Survey(_Curves):
-    """``curve`` has a row for each σ: mean ψ, mean γ and ψ/2γ, with their 95% intervals."""
+    """The result of `survey`.
+
+    ``curve`` has a row for each σ, with mean ψ, mean γ, ψ/2γ and their 95% intervals.
+    """
 
     _samples: dict[str, np.ndarray] = field(repr=False)
     """Unbiased samples of ψ and of γ, with a row for each ok point and a column for each σ."""
@@ -103,7 +106,10 @@ class Survey(_Curves):
 
 
 class Certificates(_Curves):
-    """``curve`` has a row for each radius: the certified accuracy, with its 95% interval."""
+    """The result of `certify`.
+
+    ``curve`` has a row for each radius, with the certified accuracy and its 95% interval.
+    """
 
     @classmethod
     def of(cls, rows: pd.DataFrame, manifest: dict[str, Any]) -> Self:

@@ -80,7 +80,7 @@ def _log_share(dim: int, log_transform: LogTransform, nearest: float) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class BoxExterior(Shape):
-    """Everything outside the box |xⱼ| < ``half_widths[j]``. One number gives a cube.
+    """Everything outside the box ``abs(x[j]) < half_widths[j]``. One number gives a cube.
 
     Staying inside factorises over the coordinates. μ has a closed form while the ball reaches no
     edge of the box; beyond that it is float64 only.

@@ -259,7 +259,7 @@ class BallExterior(Round):
 
 @dataclass(frozen=True, kw_only=True)
 class Shell(Layer):
-    """The set ``distance`` ≤ |x| ≤ ``distance + width``, centred on the origin.
+    """The set ``distance`` ≤ ‖x‖ ≤ ``distance + width``, centred on the origin.
 
     >>> shell = Shell(dim=3, distance=0.5 ** (1 / 3), width=1)
     >>> print(f"{shell.relative_volume(1.0):.4f} {shell.hitting_probability(1 / 3):.4f}")

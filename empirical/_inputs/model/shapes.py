@@ -25,10 +25,11 @@ class _ShapeClassifier(nn.Module):
 
 
 def as_classifier(shape: Shape, *, seed: int | None = None) -> nn.Module:
-    """A two-class model whose error set, for label 0, is the shape.
+    """Turn a shape into a two-class model whose error set, for the label 0, is that shape.
 
-    Its margin is the signed distance, and the shape's exact values hold at the origin. With a
-    ``seed``, random reflections about the origin turn the shape off the axes.
+    The model's margin is the signed distance to the shape. The shape's exact values apply to a data
+    point at the origin. With a ``seed``, random reflections about the origin turn the shape away
+    from the axes.
 
     >>> import heattheory as ht
     >>> as_classifier(ht.HalfSpace(dim=2, distance=0.5))(torch.zeros(1, 2))
