@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint benchmark gpu-check
+.PHONY: install demo test lint docs benchmark gpu-check
 
 install: .venv/installed
 
@@ -21,6 +21,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+# Any warning, such as a broken link, fails the build. A fresh build repeats every warning.
+docs: install
+	rm -rf build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/site
 
 benchmark: install
 	$(BIN)/python -m benchmarks.speed
