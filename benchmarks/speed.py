@@ -30,7 +30,7 @@ from empirical._methods.heat.plain import PUBLISHED_STEPS, PUBLISHED_WALKS
 from empirical._runs.flat import saturation_exponent
 from empirical._work.worker import CohortWorker
 
-SIZES = {"lenet": (40, 10), "resnet20": (10, 6)}
+SIZES = {"lenet": (40, 10), "resnet20": (10, 4)}
 """Images, and seeds an image."""
 PUBLISHED_EVALUATIONS = PUBLISHED_WALKS * (PUBLISHED_STEPS + 1)
 

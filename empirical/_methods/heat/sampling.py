@@ -41,6 +41,9 @@ def estimate_heat(
     if plan.ball:
         levels = np.maximum(levels, plan.ball.proposal.plain.level_counts)
     fewest = TUNING.first_draws + TUNING.draws_a_level * levels
+    most_growth = np.where(
+        policy.proposal.tilted.level_counts, TUNING.rare_growth, TUNING.growth[1]
+    )
     tally, wanted, drawn = Tally(count), fewest.copy(), np.zeros(count, np.int64)
     ending, is_open = np.full(count, Ending.OPEN), np.isin(np.arange(count), owners)
     after_pilot, replanned = cohort.evaluations.copy(), np.zeros(count, bool)
@@ -63,7 +66,7 @@ def estimate_heat(
 
         judged = is_open & cohort.running & (tally.count >= wanted)
         shortfall, verdict = judge(tally, plan, goal)
-        growth = np.where(judged, np.clip(shortfall, *TUNING.growth), 1)
+        growth = np.where(judged, np.clip(shortfall, TUNING.growth[0], most_growth), 1)
         ending[judged], wanted[judged] = verdict[judged], (tally.count * growth)[judged]
         _learn(plan, tally, growth)
 

@@ -17,6 +17,7 @@ from empirical._engine.arrays import (
     unit_rows,
 )
 from empirical._engine.cohort import Cohort
+from empirical._engine.devices import upload
 from empirical._engine.keys import Keys, child, children, normals
 from empirical._methods.heat.endpoints import Branch, Mixture, Proposal
 from empirical._methods.heat.error_sets import Samples
@@ -35,6 +36,9 @@ class Directions(NamedTuple):
     shares: Floats
     reach: Floats
     """The share of the wrong endpoints that lie about in each direction."""
+    missed: float = 0.0
+    """The share of the gradients that resemble no other. Their faces of the boundary get no shift,
+    and by the argument of Good and Turing it is about the share of the faces that were not seen."""
 
 
 def make_proposal(
@@ -55,6 +59,9 @@ def make_proposal(
     else:
         directions = _by_regression(found, owners, child(keys, _REGRESSION))
     law = _mixture(errors.cohort, directions, wrong_chance)
+    # Only the plain branch reaches faces without a shift, so there it must keep most of the draws.
+    for owner, each in directions.items():
+        is_rare[owner] &= each.missed <= TUNING.most_missed
     most = plain.level_counts * (law.counts > 1) * is_rare
     levels, step_sizes, fresh = tilted_levels(errors, law, most, child(keys, _LEVELS))
     tilted = _branch(law, levels, step_sizes)
@@ -74,12 +81,14 @@ def _mixture(cohort: Cohort, directions: dict[int, Directions], wrong_chance: Fl
     count = max((len(each.shares) for each in directions.values()), default=0)
     shifts = cohort.origins.new_zeros(len(cohort), count, cohort.dim)
     law = Mixture(shifts, np.zeros((len(cohort), count)), np.zeros(len(cohort)))
-    for owner, (vectors, shares, reach) in directions.items():
+    for owner, (vectors, shares, reach, _) in directions.items():
         # A plane that is passed with this chance lies at this distance.
         distances = -special.ndtri(wrong_chance[owner] * reach) - TUNING.shortening
         shifts[owner, : len(shares)] = vectors * column(distances, vectors)
         law.shares[owner, : len(shares)] = shares / shares.sum()
-        law.slopes[owner] = TUNING.slope / (law.shares[owner] @ lengths(shifts[owner]))
+    terms = law.shares * lengths(shifts)
+    for owner, each in directions.items():
+        law.slopes[owner] = TUNING.slope / terms[owner, : len(each.shares)].sum()
     return law
 
 
@@ -94,27 +103,35 @@ def _by_gradients(found: Exploration, owners: Integers, is_rare: Flags) -> dict[
     )
     # Behind a thin obstacle, descent leads back towards the start.
     outward = to_host((descents * at.offsets).sum(dim=1)) > 0
-    directions = {}
-    for owner in owners.tolist():
-        own = take(descents, np.flatnonzero((at.owner == owner) & outward))
-        if len(own) > 1 and len((smoothed := _smooth(own, is_rare[owner])).shares):
-            directions[owner] = smoothed
-    return directions
+    own = {owner: np.flatnonzero((at.owner == owner) & outward) for owner in owners.tolist()}
+    each = {owner: take(descents, rows) for owner, rows in own.items() if len(rows) > 1}
+    # One read serves all the points, since the host waits for each.
+    products = [(rows @ rows.T).flatten() for rows in each.values()]
+    cosines = to_host(torch.cat([descents.new_zeros(0), *products]))
+    parts = np.split(cosines, np.cumsum([len(part) for part in products], dtype=int))
+    smoothed = {
+        owner: _smooth(rows, part.reshape(len(rows), -1), is_rare[owner])
+        for (owner, rows), part in zip(each.items(), parts, strict=False)
+    }
+    return {owner: directions for owner, directions in smoothed.items() if len(directions.shares)}
 
 
-def _smooth(descents: torch.Tensor, is_rare: bool) -> Directions:
+def _smooth(descents: torch.Tensor, cosines: Floats, is_rare: bool) -> Directions:
     """Average each descent with those like it. The descents of one flat face become one."""
-    cosines, setting = to_host(descents @ descents.T), int(is_rare)
+    setting = int(is_rare)
     likeness = np.where(cosines > TUNING.same_face, cosines, 0) ** TUNING.sharpness[setting]
-    means = unit_rows(torch.from_numpy(likeness.astype(np.float32)).to(descents) @ descents)
+    # Each row holds the weights of the descents in one mean, which has length 1.
+    means = likeness / np.sqrt((likeness @ cosines * likeness).sum(axis=1, keepdims=True))
     # A descent is not asked whether it agrees with its own mean.
     others = likeness - np.diag(likeness.diagonal())
-    votes = (others * to_host(means @ descents.T)).sum(axis=1)
+    votes = (others * (means @ cosines)).sum(axis=1)
     agreement = np.divide(votes, others.sum(axis=1), out=0 * votes, where=others.any(axis=1))
-    twin = (to_host(means @ means.T) > TUNING.same_shift).argmax(axis=1)
+    twin = (means @ cosines @ means.T > TUNING.same_shift).argmax(axis=1)
     kept, counts = np.unique(twin[agreement > 0], return_counts=True)
-    vectors = take(means * column(agreement.clip(0) ** TUNING.doubt[setting], means), kept)
-    return Directions(vectors, counts.astype(float), likeness.mean(axis=1)[kept])
+    weights = (means * agreement.clip(0)[:, None] ** TUNING.doubt[setting])[kept]
+    vectors = upload(weights.astype(np.float32), descents.device).to(descents) @ descents
+    missed = float(np.mean(agreement <= 0))
+    return Directions(vectors, counts.astype(float), likeness.mean(axis=1)[kept], missed)
 
 
 def _by_regression(found: Exploration, owners: Integers, keys: Keys) -> dict[int, Directions]:

@@ -43,6 +43,8 @@ class Tuning:
     rare_levels: int = 3
     """Hits are rare if they take this many levels, and tilted draws then get levels of their own.
     With fewer, those levels raise the cost of τ and make heavy weights more common."""
+    most_missed: float = 0.05
+    """They get none if more than this share of the gradients belong to faces without a shift."""
     sharpness: tuple[float, float] = (2.0, 6.0)
     """A gradient is averaged with the others, weighted by their cosines to this power. The second
     value is for rare hits."""
@@ -161,6 +163,9 @@ class Tuning:
     """The errors of ψ and μ, which largely cancel in τ, may be this many times ``rtol``."""
     growth: tuple[float, float] = (1.15, 3.0)
     """Few looks keep stopping from favouring a lucky error; the cap keeps a fluke from costing."""
+    rare_growth: float = 1.7
+    """The cap where tilted draws have levels. Heavy families are commoner there, and after one of
+    them the effective hits grow faster than the sample, so the shortfall overstates the need."""
     unseen_volume: float = 5e-5
     """`measure` gives up on a ball in which nothing was wrong once μ is shown to be below this."""
 
