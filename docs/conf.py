@@ -14,6 +14,11 @@ autodoc_default_options = {"members": True, "undoc-members": True}
 autodoc_member_order = "groupwise"
 autodoc_typehints = "none"
 
+# Typographic dashes would spoil the flags of commands.
+smartquotes = False
+
 html_theme = "furo"
 html_title = project
 html_copy_source = html_show_copyright = False
+# A browser cannot fetch the excerpts when the site is opened as local files.
+html_show_search_summary = False

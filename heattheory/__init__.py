@@ -1,7 +1,8 @@
 """Exact mathematics of Brownian hitting probabilities.
 
-The motion starts at the origin and has variance t in each of n coordinates; r² = nt. A `Shape` is
-an error set that knows ψ, μ, γ and τ. The formulas and their conventions are in docs/formulas.md.
+The motion starts at the origin and has variance t in each of n coordinates, and the radius r is
+√(nt). Each shape below is an error set, and has the methods of `Shape`, which give its ψ, μ, γ and
+τ. The formulas and their conventions are in docs/formulas.md.
 """
 
 from heattheory._capacity import (
