@@ -75,16 +75,27 @@ class Forward:
         """The scores, or the model's own exception."""
         if self.most_rows is None and len(points) >= self.fewest_rows:
             return find_scores(*self.returned(points), self.place)
-        groups = points.split(self.most_rows or len(points))
-        return joined([find_scores(*self.returned(g), self.place)[: len(g)] for g in groups])
+        count, size = len(points), self.most_rows or self.fewest_rows
+        if 0 < (left := count % size) < self.fewest_rows:
+            points = points[torch.arange(count - left + self.fewest_rows) % count]
+        # All at once, since arranging a single input can take longer than a small model does.
+        batch, parts = self.arrange(points), []
+        for start in range(0, count, size):
+            group = batch[start : start + size]
+            # A change in place to one view would spoil the gradients of the others.
+            answer = self._called(group if self.takes_numpy else group.clone())
+            parts.append(find_scores(answer, len(group), self.place))
+        return joined(parts)[:count]
 
     def returned(self, points: torch.Tensor) -> tuple[Any, int]:
         """All that one call returns, and how many rows it had, padding included."""
         if len(points) < self.fewest_rows:
             points = points[torch.arange(self.fewest_rows) % len(points)]
         batch = self.arrange(points[: self.most_rows])
-        call = getattr(self.model, self.method)
-        return call(batch if self.has_batch_axis else batch[0]), len(batch)
+        return self._called(batch), len(batch)
+
+    def _called(self, batch: Any) -> Any:
+        return getattr(self.model, self.method)(batch if self.has_batch_axis else batch[0])
 
     def _normalised(self, batch: torch.Tensor) -> torch.Tensor:
         kind = np.float64 if batch.dtype == torch.float64 else np.float32
