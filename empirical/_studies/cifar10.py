@@ -1,18 +1,30 @@
 """The CIFAR-10 study: residual networks, ordinary and defended."""
 
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from torch import nn
 
+from empirical._errors import InputError, MeasurementWarning
 from empirical._inputs.model.architectures import ARCHITECTURES
 from empirical._inputs.model.loading import load_model
 from empirical._methods.train.data import Examples
 from empirical._methods.train.published import protocol_for
 from empirical._studies.findings import write_image_findings
-from empirical._studies.networks import Outcome, Workload, measured, shared_out, tested, trained
+from empirical._studies.networks import (
+    PAPER_WORKLOAD,
+    Outcome,
+    Workload,
+    examined,
+    shared_out,
+    trained,
+)
 from empirical._studies.study import Study
 from empirical._work.fitting import Recipe
+from empirical._work.options import ModelKeywords
 
 # "light noise" is the paper's variance of 0.1, half the deviation of its usual 0.4.
 _PUBLISHED_ACCURACY = {
@@ -35,6 +47,16 @@ _PRETRAINED = {
 }
 # How many images the laptop preset trains on. An attacked one costs three noisy ones.
 _FINE_TUNED = {"noise": 100_000, "fgsm": 60_000}
+# Networks of VNN-COMP 2021, which others trained against attacks of 2/255 in the maximum norm.
+# Each has its file, its normalisation and its published accuracy.
+_RESNET_INPUTS = ModelKeywords(mean=(0.4914, 0.4822, 0.4465), std=(0.2471, 0.2435, 0.2616))
+_COMPETITION = {
+    "ResNet-2B": ("resnet_2b", _RESNET_INPUTS, 69.25),
+    "ResNet-4B": ("resnet_4b", _RESNET_INPUTS, 77.20),
+    "OVAL base": ("cifar_base_kw", ModelKeywords(mean=(0.485, 0.456, 0.406), std=0.225), None),
+}
+# Near the deviation at which 1% of the ordinary ResNets' noisy images are wrong.
+_SIGMA = 0.05
 
 
 def run(study: Study) -> None:
@@ -44,8 +66,30 @@ def run(study: Study) -> None:
     else:
         chosen = [("resnet20", regime) for regime in ("ordinary", *_FINE_TUNED)]
         chosen += [(name, "ordinary") for name in _PRETRAINED if study.preset == "laptop"][1:]
-    outcomes = shared_out(partial(_outcome, study, *pair, train, test) for pair in chosen)
-    write_image_findings(study, outcomes)
+    steps = [partial(_outcome, study, *pair, train, test) for pair in chosen]
+    write_image_findings(study, shared_out([*steps, *_competition_steps(study, test)]))
+
+
+def _competition_steps(study: Study, test: Examples) -> Iterator[Callable[[], Outcome]]:
+    """The study goes on without a network whose file, or whose runtime, is missing."""
+    for family, (stem, _, _) in _COMPETITION.items():
+        try:
+            model = load_model(str(study.data_path(f"models/vnncomp2021/{stem}.onnx")))
+        except InputError as error:
+            warnings.warn(f"{family} is left out. {error}", MeasurementWarning, stacklevel=1)
+        else:
+            yield partial(_competition_outcome, study, family, model, test)
+
+
+def _competition_outcome(study: Study, family: str, model: Any, test: Examples) -> Outcome:
+    workload = study.choose(
+        quick=Workload(2, 0, 0.3, surveyed=100),
+        laptop=Workload(100, 0, 0.12, with_roughness=20, surveyed=2000),
+        paper=replace(PAPER_WORKLOAD, with_distances=0),
+    )
+    stem, calling, published = _COMPETITION[family]
+    outcome = examined(study, stem, model, test, workload, _SIGMA, **calling)
+    return outcome(family, "adversarial", published_accuracy=published)
 
 
 def _outcome(
@@ -53,17 +97,16 @@ def _outcome(
 ) -> Outcome:
     small = architecture == "resnet20"
     workload = study.choose(
-        quick=Workload(2, 0, 0.3, 100),
-        laptop=Workload(20, 4 * small, 0.12, 1000, 50 * small),
-        paper=Workload(1000, 1000, 0.12, attacked=10_000),
+        quick=Workload(2, 0, 0.3, 100, surveyed=20),
+        laptop=Workload(100, 4 * small, 0.12, 1000, 50 * small, with_roughness=20, surveyed=2000),
+        paper=PAPER_WORKLOAD,
     )
     name = f"{architecture}-{regime.replace(' ', '-')}"
     model = _network(study, name, architecture, regime, train)
-    accuracy = tested(study, name, model, test, workload)
-    result = measured(study, name, model, test, workload)
+    outcome = examined(study, name, model, test, workload, _SIGMA)
     family = architecture.replace("resnet", "ResNet-").replace("wrn", "Wide ResNet ")
     published = _PUBLISHED_ACCURACY.get(architecture, {}).get(regime)
-    return Outcome(family, regime, result, accuracy, published)
+    return outcome(family, regime, published_accuracy=published)
 
 
 def _network(study: Study, name: str, architecture: str, regime: str, train: Examples) -> nn.Module:

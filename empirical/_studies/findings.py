@@ -13,8 +13,9 @@ from empirical._errors import InputError
 from empirical._report.charts import draw_distribution
 from empirical._report.gallery import draw_rows, image_rows
 from empirical._runs.compare import compare
-from empirical._runs.comparison import over_flat, percent, points_of, spread_of
-from empirical._runs.summary import Estimate, mean_saturation
+from empirical._runs.comparison import QUANTITIES, over_flat, percent, points_of, spread_of
+from empirical._runs.result import Measurement
+from empirical._runs.summary import Estimate, mean_saturation, typical
 from empirical._studies.networks import Outcome
 from empirical._studies.output import publish
 from empirical._studies.study import Study
@@ -22,8 +23,10 @@ from heattheory.figures.style import new_figure
 
 _SPIKY = 10
 # The paper's number for each family's box plots and table of accuracies.
-_FIGURES = {"Authors' LeNet": "04", "LeNet": "04", "Wide": "04", "ResNet": "13", "CNN": "14"}
-_TABLES = {"Wide": 1, "ResNet": 2}
+_FIGURES = {"Authors' LeNet": "04", "LeNet": "04", "Wide": "04", "CNN": "14"}
+_FIGURES |= {"ResNet": "13", "OVAL": "13"}
+_TABLES = {"Wide": 1, "ResNet": 2, "OVAL": 2}
+_FACTORS = ("bending", "roughness")
 _PANELS = ("psi", "tau", "radius", "isoperimetric_saturation")
 
 
@@ -33,6 +36,7 @@ def write_image_findings(
     tables = {
         "Saturation: τ against flat": pd.DataFrame(map(_saturation, outcomes)),
         "Geometry: radius, spikes and curvature": pd.DataFrame(map(_geometry, outcomes)),
+        "Shape: bending, roughness and the survey's ψ/2γ": pd.DataFrame(map(_shape, outcomes)),
         "Defences: each over the ordinary network, point by point": _defences(outcomes),
     }
     for number, group in _grouped(outcomes, _TABLES, 3).items():
@@ -94,21 +98,37 @@ def _geometry(outcome: Outcome) -> dict[str, object]:
     }
 
 
+def _shape(outcome: Outcome) -> dict[str, object]:
+    row: dict[str, object] = {"network": outcome.name}
+    if outcome.roughness and len(rows := outcome.roughness.table.dropna(subset="roughness")):
+        row |= {"points": len(rows)} | {name: typical(rows, name) for name in _FACTORS}
+    if outcome.survey:
+        curve = outcome.survey.curve.iloc[0]
+        row |= {"σ of the survey": curve["sigma"], "its points": int(curve["points"])}
+        for name in ("psi", "psi_over_2gamma"):
+            row[QUANTITIES[name]] = Estimate(*curve[[name, f"{name}_low", f"{name}_high"]])
+    return row
+
+
 def _defences(outcomes: Sequence[Outcome]) -> pd.DataFrame:
     quantities = {"radius": "r", "isoperimetric_saturation": "isoperimetric saturation"}
-    quantities["tau_over_flat"] = "τ"
+    quantities |= {"tau_over_flat": "τ"} | {name: name for name in _FACTORS}
     table = []
     for _, (ordinary, *defended) in groupby(outcomes, lambda outcome: outcome.family):
         for outcome in defended:
-            ratios = {}
-            with suppress(InputError):  # A tiny study may have no two points in common.
-                rows = compare([ordinary.run, outcome.run]).table.set_index("quantity")
-                ratios = {
-                    key: Estimate(*row[["ratio", "low", "high"]]) for key, row in rows.iterrows()
-                }
+            ratios = _ratios(ordinary.roughness, outcome.roughness)
+            ratios |= _ratios(ordinary.run, outcome.run)
             named = {name: ratios.get(key, np.nan) for key, name in quantities.items()}
             table.append({"network": outcome.name} | named)
     return pd.DataFrame(table)
+
+
+def _ratios(first: Measurement | None, second: Measurement | None) -> dict[str, Estimate]:
+    with suppress(InputError):  # A tiny study may have no two points in common.
+        if first and second:
+            rows = compare([first, second]).table.set_index("quantity")
+            return {key: Estimate(*row[["ratio", "low", "high"]]) for key, row in rows.iterrows()}
+    return {}
 
 
 def _accuracy(outcome: Outcome) -> dict[str, object]:

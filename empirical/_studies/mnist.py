@@ -12,7 +12,14 @@ from empirical._methods.train.published import protocol_for
 from empirical._methods.train.regimes import Regime
 from empirical._studies import records
 from empirical._studies.findings import write_image_findings
-from empirical._studies.networks import Outcome, Workload, measured, shared_out, tested, trained
+from empirical._studies.networks import (
+    PAPER_WORKLOAD,
+    Outcome,
+    Workload,
+    examined,
+    shared_out,
+    trained,
+)
 from empirical._studies.study import Study
 
 _PUBLISHED_ACCURACY: dict[str, dict[Regime, float | None]] = {
@@ -27,6 +34,8 @@ _PUBLISHED_ACCURACY: dict[str, dict[Regime, float | None]] = {
     "cnn": {"ordinary": 98.99, "noise": 98.93, "fgsm": 98.65},
 }
 _FAMILIES = {"lenet": "LeNet", "cnn": "CNN"}
+# The surveys use the noise that the paper trains with.
+_SIGMA = 0.4
 
 
 def run(study: Study) -> None:
@@ -44,30 +53,30 @@ def run(study: Study) -> None:
 
 def _authors(study: Study, regime: Regime, test: Examples) -> Outcome:
     workload = study.choose(
-        quick=Workload(4, 1, 0.25, 200, 20),
-        laptop=Workload(1000, 50, 0.12, attacked=250),
-        paper=Workload(1000, 1000, 0.12, attacked=10_000),
+        quick=Workload(4, 1, 0.25, 200, 20, with_roughness=2, surveyed=100),
+        laptop=Workload(1000, 50, 0.12, attacked=250, with_roughness=50, surveyed=2000),
+        paper=PAPER_WORKLOAD,
     )
     name, model = f"authors-{regime}", records.network(study, regime)
     radii = records.radii(study, regime, model, test.first(workload.measured))
-    result = measured(study, name, model, test, workload, radii)
-    accuracy = tested(study, name, model, test, workload)
-    return Outcome("Authors' LeNet", regime, result, accuracy, _PUBLISHED_ACCURACY["lenet"][regime])
+    outcome = examined(study, name, model, test, workload, _SIGMA, radii)
+    return outcome(
+        "Authors' LeNet", regime, published_accuracy=_PUBLISHED_ACCURACY["lenet"][regime]
+    )
 
 
 def _own(
     study: Study, architecture: str, regime: Regime, train: Examples, test: Examples
 ) -> Outcome:
     workload = study.choose(
-        quick=Workload(3, 0, 0.25, 200, 20),
-        laptop=Workload(200, 20, 0.12, attacked=250),
-        paper=Workload(1000, 1000, 0.12, attacked=10_000),
+        quick=Workload(3, 0, 0.25, 200, 20, surveyed=100),
+        laptop=Workload(200, 20, 0.12, attacked=250, with_roughness=50, surveyed=2000),
+        paper=PAPER_WORKLOAD,
     )
     name, model = f"{architecture}-{regime}", _network(study, architecture, regime, train)
-    accuracy = tested(study, name, model, test, workload)
-    result = measured(study, name, model, test, workload)
+    outcome = examined(study, name, model, test, workload, _SIGMA)
     published = _PUBLISHED_ACCURACY[architecture][regime]
-    return Outcome(_FAMILIES[architecture], regime, result, accuracy, published)
+    return outcome(_FAMILIES[architecture], regime, published_accuracy=published)
 
 
 def _network(study: Study, architecture: str, regime: Regime, train: Examples) -> nn.Module:

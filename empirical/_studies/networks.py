@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar, Unpack
 
 import numpy as np
 import pandas as pd
@@ -11,14 +12,18 @@ from torch import nn
 
 from empirical._inputs.model.weights import load_weights
 from empirical._jobs.measure import measure
+from empirical._jobs.survey import survey
 from empirical._methods.train.data import Examples
 from empirical._methods.train.published import protocol_for
-from empirical._methods.train.robustness import accuracies
+from empirical._methods.train.robustness import accuracies, accuracy_table
 from empirical._methods.train.training import train_in_place
 from empirical._runs.result import Measurement
+from empirical._runs.status import Status
+from empirical._runs.survey import Survey
 from empirical._store.files import BusyError
 from empirical._studies.study import Study
 from empirical._work.fitting import Loss, Recipe, cross_entropy, seeded
+from empirical._work.options import ModelKeywords
 
 T = TypeVar("T")
 
@@ -32,6 +37,8 @@ class Outcome:
     run: Measurement
     accuracy: pd.DataFrame
     published_accuracy: float | None = None
+    roughness: Measurement | None = None
+    survey: Survey | None = None
 
     @property
     def name(self) -> str:
@@ -48,6 +55,11 @@ class Workload:
     tested: int | None = None
     """For the clean accuracy; by default all."""
     attacked: int = 0
+    with_roughness: int = 0
+    surveyed: int = 0
+
+
+PAPER_WORKLOAD = Workload(1000, 1000, 0.12, attacked=10_000, with_roughness=1000, surveyed=10_000)
 
 
 def shared_out(steps: Iterable[Callable[[], T]]) -> list[T]:
@@ -87,6 +99,35 @@ def trained(
     return model.eval()
 
 
+def examined(
+    study: Study,
+    name: str,
+    model: Any,
+    examples: Examples,
+    workload: Workload,
+    sigma: float,
+    radii: np.ndarray | None = None,
+    **calling: Unpack[ModelKeywords],
+) -> partial[Outcome]:
+    """Test, survey and measure an image network. Call the result with its family and regime."""
+    study.say(f"Surveying {name}")
+    runs = study.out / "runs"
+    options: dict[str, Any] = {**calling, **study.machines}
+    some = examples.first(workload.surveyed)
+    surveyed = survey(model, *some, sigma=sigma, out=runs / f"{name}-survey", **options)
+    if isinstance(model, nn.Module):
+        accuracy = tested(study, name, model, examples, workload)
+    else:  # The attacks need gradients.
+        accuracy = accuracy_table({"clean": surveyed.table["status"] != Status.MISCLASSIFIED})
+    result = measured(study, name, model, examples, workload, radii, **calling)
+    roughness = None
+    if workload.with_roughness:
+        study.say(f"Measuring {name}-roughness")
+        some, out = examples.first(workload.with_roughness), runs / f"{name}-roughness"
+        roughness = measure(model, *some, rtol=workload.rtol, roughness=True, out=out, **options)
+    return partial(Outcome, run=result, accuracy=accuracy, roughness=roughness, survey=surveyed)
+
+
 def tested(
     study: Study, name: str, model: nn.Module, examples: Examples, workload: Workload
 ) -> pd.DataFrame:
@@ -102,14 +143,16 @@ def tested(
 def measured(
     study: Study,
     name: str,
-    model: nn.Module,
+    model: Any,
     examples: Examples,
     workload: Workload,
     radii: np.ndarray | None = None,
     volume: float | None = None,
     steps: int | None = None,
+    **calling: Unpack[ModelKeywords],
 ) -> Measurement:
     """The first points, with distances, get their own run folder. The result joins the two."""
+    options: dict[str, Any] = {**calling, **study.machines}
     parts = []
     for folder, rows, distances in (
         (name, np.arange(workload.with_distances, workload.measured), False),
@@ -128,7 +171,7 @@ def measured(
                 rtol=workload.rtol,
                 distances=distances,
                 out=study.out / "runs" / folder,
-                **study.machines,
+                **options,
             )
             parts.append(part)
     table = pd.concat([part.table for part in parts]).sort_values("index", ignore_index=True)

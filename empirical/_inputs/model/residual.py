@@ -1,5 +1,7 @@
 """Residual networks for CIFAR-10."""
 
+from itertools import pairwise
+
 import torch
 from torch import nn
 
@@ -89,18 +91,18 @@ class _WideBlock(nn.Module):
 
 
 class WideResNet(ColourNetwork):
-    """Zagoruyko and Komodakis's network of depth 28 and width 10."""
+    """Zagoruyko and Komodakis's network, by default of depth 28 and width 10."""
 
-    def __init__(self) -> None:
+    def __init__(self, depth: int = 28, width: int = 10) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(3, 16, 3, padding=1, bias=False)
-        blocks = []
-        for incoming, outgoing, stride in ((16, 160, 1), (160, 320, 2), (320, 640, 2)):
+        blocks, channels = [], (16, 16 * width, 32 * width, 64 * width)
+        for (incoming, outgoing), stride in zip(pairwise(channels), (1, 2, 2), strict=True):
             blocks.append(_WideBlock(incoming, outgoing, stride))
-            blocks += [_WideBlock(outgoing, outgoing, 1) for _ in range(3)]
+            blocks += [_WideBlock(outgoing, outgoing, 1) for _ in range((depth - 4) // 6 - 1)]
         self.blocks = nn.Sequential(*blocks)
-        self.bn = nn.BatchNorm2d(640)
-        self.linear = nn.Linear(640, 10)
+        self.bn = nn.BatchNorm2d(channels[-1])
+        self.linear = nn.Linear(channels[-1], 10)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         features = self.blocks(self.conv1((images - self.mean) / self.std))

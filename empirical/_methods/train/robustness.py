@@ -1,12 +1,14 @@
 """Accuracy on clean inputs, and under attacks and corruptions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import pandas as pd
 import torch
 from torch import nn
 
+from empirical._engine.arrays import Flags
 from empirical._inputs.model.copies import fast_copy
 from empirical._methods.train.data import Examples
 from empirical._methods.train.perturbations import fogged, pgd
@@ -33,18 +35,25 @@ def accuracies(
     tests[f"noise {noise:g}"] = lambda inputs, _: inputs + noise * torch.randn_like(inputs)
     if examples.inputs.ndim == 4:
         tests["fog"] = lambda inputs, _: fogged(inputs)
-    rows = [_score("clean", model, examples, lambda inputs, _: inputs)]
+    right = {"clean": _is_right(model, examples, lambda inputs, _: inputs)}
     if attacked:
-        rows += [_score(name, model, examples.first(attacked), tests[name]) for name in tests]
+        right |= {name: _is_right(model, examples.first(attacked), tests[name]) for name in tests}
+    return accuracy_table(right)
+
+
+def accuracy_table(right: Mapping[str, Any]) -> pd.DataFrame:
+    """From each test's flags, which say whether the model got each point right."""
+    rows = [
+        (name, len(flags), flags.mean(), *exact_interval(flags.sum(), len(flags)))
+        for name, flags in right.items()
+    ]
     return pd.DataFrame(rows, columns=["test", "points", "accuracy", "low", "high"])
 
 
-def _score(
-    name: str, model: nn.Module, examples: Examples, change: _Change
-) -> tuple[str, int, float, float, float]:
-    device, count, right = next(model.parameters()).device, len(examples.labels), 0
+def _is_right(model: nn.Module, examples: Examples, change: _Change) -> Flags:
+    device, right = next(model.parameters()).device, []
     with seeded(0), torch.no_grad():
         for inputs, labels in zip(*(part.split(_BATCH) for part in examples), strict=True):
             inputs, labels = as_floats(inputs.to(device)), labels.to(device)
-            right += int((model(change(inputs, labels)).argmax(dim=1) == labels).sum())
-    return name, count, right / count, *exact_interval(right, count)
+            right.append(model(change(inputs, labels)).argmax(dim=1) == labels)
+    return torch.cat(right).cpu().numpy()
