@@ -5,10 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
-def test_devices_on_the_stand_in():
+FILES = sorted(file.name for file in Path(__file__).parent.glob("devices/test_*.py"))
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_devices_on_the_stand_in(file):
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/devices"],
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"tests/devices/{file}"],
         env=os.environ | {"HEATTHEORY_TEST_DEVICE": "standin"},
         cwd=Path(__file__).parent.parent,
         capture_output=True,

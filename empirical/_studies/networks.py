@@ -153,10 +153,10 @@ def measured(
 ) -> Measurement:
     """The first points, with distances, get their own run folder. The result joins the two."""
     options: dict[str, Any] = {**calling, **study.machines}
-    parts = []
+    every, parts = np.arange(min(workload.measured, len(examples.labels))), []
     for folder, rows, distances in (
-        (name, np.arange(workload.with_distances, workload.measured), False),
-        (f"{name}-distances", np.arange(workload.with_distances), True),
+        (name, every[workload.with_distances :], False),
+        (f"{name}-distances", every[: workload.with_distances], True),
     ):
         if len(rows):
             study.say(f"Measuring {folder}")
