@@ -229,10 +229,11 @@ def test_forked_workers_are_told_to_spawn(gpu):
         measured(Plane(), device=gpu, executor=pool)
 
 
-def test_a_round_seldom_waits_for_the_host_more_than_once(device, card):
-    """The other waits are a few for each point's pilot, and the lengths of samples in the ball."""
+@pytest.mark.parametrize("points", [2, 16])
+def test_a_round_waits_for_the_host_at_most_twice_on_average(device, card, points):
+    """Besides the margins, the host reads the samples' lengths and their products with shifts."""
     torch.manual_seed(0)
     model, before = nn.Linear(64, 3), card.waits
     with mock.patch.object(Cohort, "_noted", autospec=True, side_effect=Cohort._noted) as rounds:
-        empirical.measure(model, np.zeros((4, 64)), rtol=0.3, device=device)
-    assert rounds.call_count < card.waits - before < 2.5 * rounds.call_count
+        empirical.measure(model, np.zeros((points, 64)), rtol=0.3, device=device)
+    assert rounds.call_count < card.waits - before <= 2 * rounds.call_count

@@ -1,5 +1,7 @@
 """The estimator against closed forms."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,8 @@ from scipy import stats
 import empirical
 import heattheory as ht
 from benchmarks import coverage, families, published
+from empirical._methods.heat import shifts
+from empirical._methods.heat.tuning import TUNING
 from empirical._runs import flat as curvature
 
 
@@ -53,6 +57,18 @@ def test_error_bars_that_are_30_percent_too_small_are_rejected():
         half, miss = np.log(rows[f"{name}_high"] / rows[name]), rows[f"{name}_error"].abs()
         assert coverage.binomial_p_value(miss <= half) > 0.001
         assert coverage.binomial_p_value(miss <= 0.7 * half) < 0.001
+
+
+@pytest.mark.parametrize("most_missed", [TUNING.most_missed, 1])
+def test_faces_without_a_shift_do_not_go_unseen(monkeypatch, most_missed):
+    """The pilot finds a fifth of these faces. At 1 the safeguard is off, which is the control."""
+    monkeypatch.setattr(shifts, "TUNING", replace(TUNING, most_missed=most_missed))
+    model, psi, _ = families.build("rivals-100", 400, 1e-5)
+    row = empirical.measure(
+        model, np.zeros((1, 400), np.float32), indices=[1], radius=20, rtol=0.2,
+        seed=2043194958, max_evaluations=30_000,
+    ).table.iloc[0]  # fmt: skip
+    assert (row.status == "ok" and row.psi_high < psi / 2) == (most_missed == 1)
 
 
 def test_exact_volume_of_many_rivals_against_plain_sampling():
