@@ -23,6 +23,7 @@ from torch import nn
 
 import empirical
 from empirical import InputError, MeasurementWarning
+from empirical._inputs.model.forward import Forward
 from empirical._inputs.model.loading import load_model
 from empirical._work.problem import prepare
 
@@ -484,3 +485,17 @@ def test_exported_program_with_limits_on_its_batch(plane, tmp_path, batch):
     torch.export.save(program, tmp_path / "m.pt2")
     for model in (program, load_model(str(tmp_path / "m.pt2"), trust=True)):
         plane.check(plane.measure(model).table)
+
+
+@pytest.mark.parametrize(("fewest", "most"), [(1, 1), (4, 4), (2, 3), (5, None)])
+@pytest.mark.parametrize("count", [1, 4, 7])
+def test_groups_of_a_limited_size_keep_their_scores_and_gradients(fewest, most, count):
+    def model(batch):
+        assert fewest <= len(batch) <= (most or len(batch))
+        return batch.mul_(3).square()
+
+    points = torch.arange(2.0 * count).view(count, 2).requires_grad_()
+    forward = Forward(model, (2,), (2,), torch.float32, fewest_rows=fewest, most_rows=most)
+    scores = forward(points)
+    assert torch.equal(scores, 9 * points**2)
+    assert torch.equal(torch.autograd.grad(scores.sum(), points)[0], 18 * points)

@@ -44,6 +44,8 @@ _NUMBER_BITS = 64
 
 @dataclass(frozen=True)
 class HeatBound:
+    """The result of `heat_bound`: upper bounds on the error at unseen points, with their terms."""
+
     table: pd.DataFrame
     """Propositions 5.1 and B.3 and the bound at t = 0, term by term. They hold together."""
     eta: Eta

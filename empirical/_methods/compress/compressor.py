@@ -34,6 +34,8 @@ _POINTS, _SAMPLING = 12, Sampling(noise=0.5, draws=4, paths=96, steps=4)
 
 @dataclass(frozen=True)
 class CompressedModel:
+    """The result of `compress`: a small model, and the bytes that describe it completely."""
+
     model: nn.Module
     """The module with the weights that ``data`` holds, on the CPU."""
     data: bytes

@@ -34,6 +34,8 @@ class EtaEstimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Eta:
+    """The result of `compression_eta`: how far the hitting probabilities of two models differ."""
+
     mean: EtaEstimate
     """The largest difference between the two mean ψ, over the times. The bound needs only this."""
     worst: EtaEstimate

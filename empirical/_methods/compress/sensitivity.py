@@ -38,6 +38,8 @@ _ESTIMATES = ["sensitivity", "sensitivity_se", "floor", "definition5", "definiti
 
 @dataclass(frozen=True)
 class Sensitivity:
+    """The result of `capacity_sensitivity`: how much ψ responds to noise at each layer."""
+
     table: pd.DataFrame
     """One row a layer: the mean and the maximum over the points, with standard errors."""
     points: pd.DataFrame

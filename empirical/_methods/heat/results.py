@@ -1,7 +1,6 @@
 """Put one point's estimates into columns, and say how far they can be trusted."""
 
 import numpy as np
-from scipy import special
 
 import heattheory as ht
 from empirical._engine.rows import BUDGET_SPENT, OK, Row
@@ -11,6 +10,7 @@ from empirical._methods.heat.tally import Quantity
 from empirical._methods.heat.tuning import TUNING
 from empirical._runs.flat import saturation_exponent, sphere_curvature, step_factor
 from empirical._runs.status import Status
+from empirical._runs.summary import exact_interval
 
 _UNRESOLVED = Status.FAILED.because(
     "the margin nears 0 on moves too short to follow; pass steps for a finite grid"
@@ -95,8 +95,7 @@ def saturation_row(
 
 def _allow_for_unseen_misses(row: Row, families: int) -> None:
     """Near ψ = 1 it is the paths that do not hit which are few, and there may be none at all."""
-    hits = row["psi"] * families
-    binomial_low = special.betaincinv(hits, families - hits + 1, 0.025)
+    binomial_low = exact_interval(row["psi"] * families, families)[0]
     row.update(psi_se=max(row["psi_se"], 1 / families), psi_low=min(row["psi_low"], binomial_low))
 
 

@@ -30,6 +30,8 @@ from empirical._work.worker import own_torch_state
 
 @dataclass(frozen=True)
 class Training:
+    """The result of `train`."""
+
     model: nn.Module = field(repr=False)
     """The trained network, in eval mode."""
     losses: np.ndarray = field(repr=False)
