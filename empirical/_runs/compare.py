@@ -16,6 +16,7 @@ from empirical._runs.result import Measurement
 from empirical._runs.status import Status
 from empirical._runs.summary import Estimate
 from empirical._runs.survey import CURVES, FEWEST_HITS, Survey
+from empirical._runs.verdicts import verdicts
 
 _SHAPE = ["tau_over_flat", "bending", "roughness", "distance", "isoperimetric_saturation"]
 _COMPARED = {
@@ -41,6 +42,7 @@ class Comparison:
     at: str
     """What is equal between the runs: the volume, the radius, or a survey's σ."""
     notes: tuple[str, ...] = ()
+    _verdicts: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def caption(self) -> str:
@@ -48,8 +50,9 @@ class Comparison:
         return f"Ratios to {self.baseline} at {self.at}, with 95% intervals."
 
     def summary(self) -> str:
-        """The ratios as plain text, with the notes."""
-        return "\n".join([self.caption, self._cells().to_string(index=False), *self.notes])
+        """The ratios as plain text, with what they mean and the notes."""
+        table = self._cells().to_string(index=False)
+        return "\n".join([self.caption, table, *self._verdicts, *self.notes])
 
     def to_markdown(self) -> str:
         """The ratios as a Markdown table, with a row for each run."""
@@ -104,9 +107,9 @@ def compare(runs: Any) -> Comparison:
         [(name, *key, *found) for key in keys for name, found in _means(key, logs)],
         columns=["run", "quantity", "sigma", "value", "low", "high"],
     )
-    return Comparison(
-        table, values, baseline, at, tuple(_notes(groups, table, len(first[0].table)))
-    )
+    notes = tuple(_notes(groups, table, len(first[0].table)))
+    in_words = tuple(verdicts(table, baseline, same_noise=not _differ(every, "noise")))
+    return Comparison(table, values, baseline, at, notes, in_words)
 
 
 def _groups(runs: Any) -> dict[str, list[Any]]:
@@ -237,17 +240,25 @@ def _geometric_mean(*groups: np.ndarray) -> Estimate:
 def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Iterator[str]:
     if all(len(group) == 1 for group in groups.values()):
         yield (
-            "The intervals hold for these very models. To allow for the luck of training, compare "
-            "groups of runs from several training seeds."
+            "The intervals hold only for the models that were measured. To allow for the luck of "
+            "training, compare groups of runs from several training seeds."
         )
     if (used := table["points"].max()) < count:
-        yield f"Only points with a value in both runs count: at most {used:,} of the {count:,}."
-    statuses = {
-        status for group in groups.values() for run in group for status in run.table["status"]
-    }
-    if Status.BUDGET_SPENT in statuses:
+        yield f"A ratio needs a value in both runs, so none uses over {used:,} of {count:,} points."
+    runs = [run for group in groups.values() for run in group]
+    if any((run.table["status"] == Status.BUDGET_SPENT).any() for run in runs):
         yield "Some points spent their budget, which can bias the ratios. Raise max_evaluations."
-    settings = [run.manifest["settings"] for group in groups.values() for run in group]
     for name in ("noise", "steps", "bounds", "target"):
-        if any(each.get(name) != settings[0].get(name) for each in settings):
+        if _differ(runs, name):
             yield f"The runs differ in their setting of {name}, which also changes these values."
+    units = dict.fromkeys(run.manifest["units"] for run in runs)
+    if _differ(runs, "noise") and len(units) > 1:
+        yield (
+            "A ratio of lengths does not say which model is more robust, because the lengths are "
+            f"in {' and in '.join(units)}."
+        )
+
+
+def _differ(runs: list[Any], setting: str) -> bool:
+    first, *others = (run.manifest["settings"].get(setting) for run in runs)
+    return any(other != first for other in others)

@@ -98,12 +98,18 @@ def summarise(table: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
             "No point has a τ.",
             *(f"Reason: {r}." for r in table["reason"].unique()[:3]),
         ]
-    medians = rows[["radius", "psi", "mu", "tau", "tau_flat", "evaluations"]].median()
+    medians = rows[["radius", "time", "psi", "mu", "tau", "tau_flat", "evaluations"]].median()
     lines.append(
         f"Medians: radius {medians['radius']:.3g}, ψ {medians['psi']:.3g}, μ {medians['mu']:.3g}, "
         f"τ {medians['tau']:.3g} (flat: {medians['tau_flat']:.3g}), "
         f"{medians['evaluations']:,.0f} evaluations a point."
     )
+    if volume := manifest["settings"]["volume"]:
+        lines.append(
+            f"The radius is that of the ball of which about {100 * volume:g}% is wrong, so a "
+            "larger one means a more robust model. It matches noise with a deviation of "
+            f"σ = {medians['time'] ** 0.5:.3g} in each coordinate."
+        )
     lines += [
         f"τ is {against_flat(rows)}.",
         _point_by_point(rows),
@@ -147,9 +153,9 @@ def against_flat(rows: pd.DataFrame) -> str:
 def _point_by_point(rows: pd.DataFrame) -> str:
     logs, reach = log_over_flat(rows), reach_over_flat(rows)
     return (
-        f"Point by point, {(logs > reach).sum():,} are clearly above flat and "
-        f"{(logs < -reach).sum():,} clearly below; chance alone would give about "
-        f"{0.025 * len(rows):.2g} of each."
+        f"Point by point, τ is clearly above flat at {(logs > reach).sum():,} of {len(rows):,} and "
+        f"clearly below it at {(logs < -reach).sum():,}. On a flat boundary, chance would put 2.5% "
+        "of the points on each side."
     )
 
 

@@ -42,6 +42,16 @@ def test_two_runs_have_student_s_paired_interval(run):
     assert "luck of training" in found.summary()
 
 
+def test_only_runs_in_the_same_units_say_which_is_more_robust(run):
+    twice = scaled(run, 2)
+    assert "that of a, so it is more robust" in empirical.compare({"a": run, "b": twice}).summary()
+    settings = run.manifest["settings"] | {"noise": {"kind": "scaled"}}
+    other = replace(twice, manifest=run.manifest | {"settings": settings, "units": "inches"})
+    text = empirical.compare({"a": run, "b": other}).summary()
+    assert "so it is" not in text
+    assert "and in inches" in text
+
+
 def test_groups_that_differ_only_by_seed_have_welch_s_interval(run):
     first, second = np.array([1, 1.2, 0.9]), np.array([1.5, 2.0])
     groups = {name: [scaled(run, k) for k in each] for name, each in (("a", first), ("b", second))}

@@ -1,0 +1,29 @@
+"""Say in words what the ratios between runs mean."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from empirical._runs.summary import Estimate
+
+# A report's findings stand before any symbol is defined. Each has the sign of its link to
+# robustness.
+_IN_WORDS = {
+    "radius": ("The tolerated noise", 1),
+    "deviation": ("The tolerated noise", 1),
+    "gamma": ("The error under noise", -1),
+    "distance": ("The distance to the boundary", 1),
+    "tau_over_flat": ("The saturation", 0),
+}
+
+
+def verdicts(ratios: pd.DataFrame, baseline: str, same_noise: bool) -> Iterator[str]:
+    """Surveys are judged at their largest σ. Under different noise, neither run is more robust."""
+    rows = ratios.dropna(subset="ratio").drop_duplicates(["run", "quantity"], keep="last")
+    for row in rows[rows["quantity"].isin(_IN_WORDS)].itertuples():
+        subject, sign = _IN_WORDS[row.quantity]
+        ratio, meanings = Estimate(row.ratio, row.low, row.high), ["", ""]
+        if sign and same_noise:
+            meanings = [", so it is more robust", ", so it is less robust"][::sign]
+        verdict = ratio.against_one(meanings[0], meanings[1], ", which is no clear difference")
+        yield f"{subject} of {row.run} is {ratio.brief('.3f')} times that of {baseline}{verdict}."
