@@ -42,44 +42,111 @@ _TRAINING_ELEMENTS = 2**28
 @plain_command
 def command(
     flags: InputFlags,
-    out: Annotated[Path, Option(help="The run folder. The same command resumes it.")],
+    out: Annotated[
+        Path, Option(help="Save the results in this folder. Repeat the command to resume.")
+    ],
     manifold: Annotated[
         str | None,
         option(
             "Manifold",
-            f"{_FORMS}; or your own manifold or autoencoder, named as MODEL is. Default: train an "
-            "autoencoder on DATA's training split, or else on DATA.",
+            "The manifold on which the data lie. Name your own manifold or autoencoder as you "
+            f"name MODEL, or give one of these: {_FORMS}. "
+            "By default, an autoencoder is trained on the training split of DATA, or on all of "
+            "DATA if it has no such split.",
         ),
     ] = None,
-    manifold_weights: Annotated[Path | None, option("Manifold", "Its weights.")] = None,
-    project: Annotated[
-        bool, option("Manifold", "Measure points off it at their projections.", "--project")
-    ] = False,
-    latent: Annotated[
-        int | None, option("Manifold", "The trained autoencoder's code length. Default: up to 64.")
+    manifold_weights: Annotated[
+        Path | None, option("Manifold", "Load the weights of your own autoencoder from this file.")
     ] = None,
-    training_steps: Annotated[int, option("Manifold", "The length of its training.")] = 4000,
+    project: Annotated[
+        bool,
+        option(
+            "Manifold",
+            "Measure a point that lies off an exact manifold at the nearest point on it. Without "
+            "this flag, such points are refused.",
+            "--project",
+        ),
+    ] = False,
+    architecture: Annotated[
+        str | None,
+        option(
+            "Manifold",
+            "The kind of autoencoder to train: dense (the default), or convolutional, which takes "
+            "only images.",
+        ),
+    ] = None,
+    latent: Annotated[
+        int | None,
+        option(
+            "Manifold",
+            "The length of the trained autoencoder's code, which is the manifold's dimension. By "
+            "default, a dense code has up to 64 values, and a convolutional code has three for "
+            "each patch of 4×4 pixels.",
+        ),
+    ] = None,
+    training_steps: Annotated[
+        int, option("Manifold", "Train the autoencoder for this many steps.")
+    ] = 4000,
     checkpoint: Annotated[
-        Path | None, option("Manifold", "Keep it in this file, to share it among runs.")
+        Path | None,
+        option(
+            "Manifold",
+            "Keep the trained autoencoder in this file, so that several runs can share it.",
+        ),
     ] = None,
     epsilon: Annotated[
-        str | None, option("Attacks", "Budgets: 0.5,1,1.5. Default: from the data's spread.")
+        str | None,
+        option(
+            "Attacks",
+            "The largest lengths that an attack may have, such as 0.5,1,1.5. By default, three "
+            "are chosen from the spread of the data.",
+        ),
     ] = None,
-    norm: Annotated[str, option("Attacks", "l2, or linf for the maximum norm.")] = "l2",
-    search: Annotated[str, option("Attacks", "In the manifold: auto, grid, pgd, latent.")] = "auto",
-    steps: Annotated[int, option("Attacks", "The length of each descent.")] = 30,
-    restarts: Annotated[int, option("Attacks", "Further descents from random points.")] = 2,
+    norm: Annotated[
+        str,
+        option(
+            "Attacks", "The norm in which lengths are measured: l2, or linf for the maximum norm."
+        ),
+    ] = "l2",
+    search: Annotated[
+        str,
+        option(
+            "Attacks",
+            "How to search within the manifold. grid tries evenly spaced points on a curve or a "
+            "surface, pgd projects after each gradient step, and latent moves an autoencoder's "
+            "code. auto chooses to suit the manifold.",
+        ),
+    ] = "auto",
+    steps: Annotated[int, option("Attacks", "The number of gradient steps in each descent.")] = 30,
+    restarts: Annotated[
+        int,
+        option(
+            "Attacks",
+            "The number of further descents, each from a random point, when the first finds no "
+            "attack.",
+        ),
+    ] = 2,
     time: Annotated[
-        str | None, option("Attacks", "Add ψ in the tangent and normal spaces at these times.")
+        str | None,
+        option(
+            "Attacks",
+            "Also estimate the hitting probability ψ at these times, for Brownian motion that "
+            "stays in the tangent space or in the normal space.",
+        ),
     ] = None,
-    seed: Annotated[int, option("Attacks", "Fixes the random numbers.")] = 0,
+    seed: Annotated[int, option("Attacks", "The seed of the random numbers.")] = 0,
 ) -> None:
-    """Split a model's adversarial risk into its normal and in-manifold parts."""
+    """Split a model's adversarial risk into attacks along the data manifold and attacks off it.
+
+    A risk is the share of the points at which a search finds a wrongly classified input nearby.
+    """
     times = time and numbers("--time", parse_numbers("--time", time), positive=True).tolist()
     if manifold_weights and not manifold:
         raise InputError("--manifold-weights needs the autoencoder's code as --manifold.")
     if manifold and (latent or checkpoint):
         raise InputError("--latent and --checkpoint train a manifold. Leave out --manifold.")
+    if manifold and architecture:
+        raise InputError("--architecture is for training a manifold. Leave out --manifold.")
     given = flags.load()
     scaled = _scaled(given.source, given.model, flags)
 
@@ -89,6 +156,7 @@ def command(
             return _named_manifold(manifold, given.source, manifold_weights, flags.trust)
         return train_autoencoder(
             _training_points(flags),
+            architecture=architecture or "dense",
             latent=latent,
             steps=training_steps,
             seed=seed,
