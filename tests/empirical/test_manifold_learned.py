@@ -18,7 +18,13 @@ from empirical import (
     train_against,
     train_autoencoder,
 )
+from empirical._engine.descent import Ball
+from empirical._engine.keys import point_keys
+from empirical._methods.manifold.placed import place
+from empirical._methods.manifold.regions import NearCodes
+from empirical._methods.manifold.search import RegionSearch, attacked_cohort
 from empirical._work.fitting import seeded
+from empirical._work.problem import prepare
 
 QUICK = {"steps": 12, "restarts": 0}
 pytestmark = pytest.mark.filterwarnings("ignore:The model gets", "ignore:.*past the manifold")
@@ -115,7 +121,7 @@ def test_the_latent_search_nears_the_edge_through_a_saturating_decoder(norm, eps
         lambda x: x[:, :8].logit(), lambda z: nn.functional.pad(z.sigmoid(), (0, 1))
     )
     point = np.append(np.geomspace(0.003, 0.3, 8), 0)[None]
-    for share, expected in ((0.95, 1), (1.001, 0)):
+    for share, expected in ((0.98, 1), (1.001, 0)):
         top = point.sum() + share * 4.8
         risks = manifold_risks(
             lambda x, top=top: top - x[:, :8].sum(1),
@@ -124,7 +130,7 @@ def test_the_latent_search_nears_the_edge_through_a_saturating_decoder(norm, eps
             [1],
             epsilon=epsilon,
             norm=norm,
-            **QUICK,
+            restarts=0,
         )
         assert risks.in_manifold == expected
 
@@ -176,6 +182,48 @@ def test_a_trained_autoencoder_finds_a_plane():
     learned = train_autoencoder(points, latent=2, width=16, steps=200)
     assert np.median(np.linalg.norm(learned.reconstruct(points) - points, axis=1)) < 0.1
     assert np.abs(learned.tangent_space(points[:20])[..., 2:]).max() < 0.1
+
+
+@pytest.mark.parametrize("shape", [(7, 6), (2, 7, 6), (7, 6, 3)])
+def test_a_convolutional_autoencoder_learns_images_of_any_layout(shape):
+    """Two regions have a brightness each, so the best constant image is far from most."""
+    levels = np.random.default_rng(0).uniform(0.1, 0.9, (200, 2))
+    rows = np.indices(shape)[shape.index(7)]
+    images = levels[:, (rows >= 4).astype(int)].astype(np.float32)
+    learned = train_autoencoder(images, architecture="convolutional", channels=8, steps=120)
+    assert np.std(learned.reconstruct(images) - images) < 0.25 * np.std(images - images.mean(0))
+    assert learned.tangent_space(images[:1]).shape == (1, 3 * 4, images[0].size)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "message"),
+    [
+        ((64,), {}, "needs images"),
+        ((8, 8), {"latent": 6}, "Use a multiple of 4"),
+        ((8, 8), {"channels": 2}, "channels is 2"),
+        ((8, 8), {"architecture": "deep"}, "architecture is 'deep'"),
+    ],
+)
+def test_an_unfit_architecture_is_explained(shape, options, message):
+    with pytest.raises(InputError, match=message):
+        train_autoencoder(np.zeros((4, *shape)), **{"architecture": "convolutional"} | options)
+
+
+@pytest.mark.parametrize(("code_radius", "fall"), [(0.1, 0.1 * 10**0.5), (5, 2**0.5)])
+def test_codes_kept_near_their_own_against_cauchy_schwarz(code_radius, fall):
+    """The score x₁ + x₂ is z₁ + 3z₂, and the nearer of the two balls limits how far it falls."""
+    stretch, rows = torch.tensor([[1.0, 0, 0], [0, 3, 0]]).double(), np.arange(1)
+    plane = Autoencoder(lambda x: x @ stretch.pinverse(), lambda z: z @ stretch)
+    problem = prepare(lambda x: x[:, 0] + x[:, 1], [[2.0, 2, 0]], [1], {})
+    placed = place(problem, plane, False)
+    geometry, origins = placed.geometry, placed.at(rows)[1]
+    region = NearCodes(
+        geometry, Ball("l2", 1), origins, geometry.frame(origins.codes), code_radius=code_radius
+    )
+    cohort = attacked_cohort(problem.classifier, origins, problem.labels, point_keys(0, [0]))
+    search = RegionSearch(cohort, rows, region, 20)
+    search.from_origins()
+    assert 0.97 * fall < 4 - search.lowest[0] < 1.0001 * fall
 
 
 @pytest.mark.parametrize(("dim", "flat", "degrees"), [(3, 2, 30), (12, 2, 60), (12, 9, 40)])

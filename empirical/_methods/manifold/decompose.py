@@ -1,6 +1,7 @@
 """Decide, for a batch of points and a rising ε, which of the events of Theorem 1 happen."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from torch import Tensor
@@ -9,7 +10,7 @@ from empirical._engine.arrays import Flags, Integers
 from empirical._engine.cohort import Cohort
 from empirical._engine.descent import Ball, Norm
 from empirical._methods.manifold.balls import clip_normal
-from empirical._methods.manifold.geometry import Geometry
+from empirical._methods.manifold.geometry import Frame, Geometry
 from empirical._methods.manifold.latent import LatentGeometry
 from empirical._methods.manifold.regions import InManifold, Spots, region_of
 from empirical._methods.manifold.search import GRIDS, RegionSearch
@@ -35,22 +36,27 @@ class Decomposition:
         self, geometry: Geometry, cohort: Cohort, origins: Spots, options: RiskOptions
     ) -> None:
         self.geometry, self.cohort, self.origins, self.options = geometry, cohort, origins, options
-        self.frame, self.margins = geometry.frame(origins.codes), cohort.at_origins.least
+        self.margins = cohort.at_origins.least
         self.attacks = {kind: origins.copy() for kind in ATTACKS}
         self.found = {kind: np.zeros(len(cohort), bool) for kind in ATTACKS}
         self.found["adversarial"] = self.margins <= 0
 
+    @cached_property
+    def frame(self) -> Frame:
+        """At the origins. A decoder's Jacobian is costly, and the whole ball does without."""
+        return self.geometry.frame(self.origins.codes)
+
     def at(self, ball: Ball) -> dict[str, Flags]:
         """Which points each risk counts. Attacks found in smaller balls are kept."""
         self.ball, found = ball, self.found
-        self._attack("normal", np.flatnonzero(~found["normal"]))
-        feet = self._attack("in_manifold", np.flatnonzero(~found["in_manifold"]))
+        self.attack("normal", np.flatnonzero(~found["normal"]))
+        feet = self.attack("in_manifold", np.flatnonzero(~found["in_manifold"]))
         rows = np.flatnonzero(self._safe() & ~found["nearby_normal"])
-        self._attack("nearby_normal", rows, feet[rows])
+        self.attack("nearby_normal", rows, feet[rows])
         for kind in ("normal", "in_manifold", "nearby_normal"):
             rows = np.flatnonzero(found[kind] & ~found["adversarial"])
             self.offer("adversarial", rows, self.attacks[kind][rows])
-        self._attack("adversarial", np.flatnonzero(~found["adversarial"]))
+        self.attack("adversarial", np.flatnonzero(~found["adversarial"]))
         self._follow_the_proof(
             np.flatnonzero(found["adversarial"] & self._safe() & ~found["nearby_normal"])
         )
@@ -98,14 +104,15 @@ class Decomposition:
         """The events A and C."""
         return (self.margins > 0) & ~self.found["normal"] & ~self.found["in_manifold"]
 
-    def _attack(
+    def attack(
         self, kind: str, rows: Integers, starts: Spots | None = None, *, restart: bool = True
     ) -> Spots:
         """Search at these rows. Return, for every row, the spot with the lowest margin."""
         best = self.origins.copy()
         if len(rows) == 0:
             return best
-        frame, bounds, method = self.frame[rows], self.cohort.bounds, self.options.search
+        frame = None if kind == "adversarial" else self.frame[rows]
+        bounds, method = self.cohort.bounds, self.options.search
         region = region_of(
             kind, self.geometry, self.ball, self.origins[rows], frame, bounds, method
         )
@@ -119,10 +126,12 @@ class Decomposition:
         elif method != "grid":
             search.from_origins()
             search.from_random_points(restarts, first_rival=1)
+            if kind == "adversarial":  # Its steps are the cheapest.
+                search.retry_near_misses(3 * restarts)
         is_exact = not isinstance(self.geometry, LatentGeometry)
         wants_grid = method == "grid" or (method == "auto" and is_exact)
         if wants_grid and restart and self.geometry.intrinsic_dim in GRIDS:
-            search.on_grid(frame)
+            search.on_grid(self.frame[rows])
         wrong = search.lowest <= 0
         self.offer(kind, rows[wrong], search.best[wrong])
         best[rows] = search.best
@@ -139,4 +148,4 @@ class Decomposition:
         offsets = clip_normal(self.ball, points - feet.feet, self.geometry.frame(feet.codes))
         safe = self._safe()[rows]
         starts = replace(feet, offsets=offsets)[safe]
-        self._attack("nearby_normal", rows[safe], starts, restart=False)
+        self.attack("nearby_normal", rows[safe], starts, restart=False)

@@ -93,7 +93,8 @@ class Normal(Region):
 
     def step(self, spots: Spots, way: Tensor, size: Tensor | float, number: int) -> Spots:
         assert self.frame is not None
-        move = size * self.ball.stride(self.frame.normal_part(way))
+        # The way back into both the ball and the normal space undoes much of a step.
+        move = (1 if number == START else 2) * size * self.ball.stride(self.frame.normal_part(way))
         return replace(spots, offsets=clip_normal(self.ball, spots.offsets + move, self.frame))
 
 
@@ -153,7 +154,7 @@ class Latent(InManifold):
         if number == START:
             return self.pulled_in(spots.codes + size * unit * width * ratio(along, length))
 
-        way, pace = way * ratio(frame.stretch, length), float(size) ** 0.5
+        way, pace = way * ratio(frame.stretch, length), float(size) ** 0.75
         # One coordinate too far would cost all the others, so the maximum norm keeps a distance.
         inner = Ball(ball.norm, ball.radius * (1 - _CLEARANCE * pace * (ball.norm == "linf")))
 
@@ -169,9 +170,32 @@ class Latent(InManifold):
             pull, self.moves = geometry.pull_back(codes, force), self.moves + 1
             mean, square = mean.lerp(pull, 0.2), square.lerp(pull**2, 0.1)
             unbiased = math.sqrt(1 - 0.9**self.moves) / (1 - 0.8**self.moves)
-            codes = codes + _RATE * pace * unbiased * unit * ratio(mean, square.sqrt())
+            codes = self._moved(codes, mean, square, _RATE * pace, unbiased * unit)
         self.free = torch.stack([codes, mean, square], dim=1)
         return self.pulled_in(codes)
+
+    def _moved(
+        self, codes: Tensor, mean: Tensor, square: Tensor, rate: float, unit: Tensor
+    ) -> Tensor:
+        return codes + rate * unit * ratio(mean, square.sqrt())
+
+
+@dataclass
+class NearCodes(Latent):
+    """The part of that set whose codes lie within ``code_radius`` of the origin's own."""
+
+    code_radius: float = 0.0
+
+    def pulled_in(self, codes: Tensor) -> Spots:
+        own = self.origins.codes
+        return super().pulled_in(own + Ball("l2", self.code_radius).clip(codes - own))
+
+    def _moved(
+        self, codes: Tensor, mean: Tensor, square: Tensor, rate: float, unit: Tensor
+    ) -> Tensor:
+        # Adam scales each coordinate, and so would settle at the wrong point of a round ball.
+        own = self.origins.codes
+        return own + Ball("l2", self.code_radius).step(codes - own, mean, rate / 2)
 
 
 @dataclass
@@ -198,7 +222,7 @@ def region_of(
     geometry: Geometry,
     ball: Ball,
     origins: Spots,
-    frame: Frame,
+    frame: Frame | None,
     bounds: Bounds | None,
     search: str = "auto",
 ) -> Region:

@@ -27,7 +27,9 @@ from empirical._methods.manifold.geometry import Frame
 from empirical._methods.manifold.regions import START, InManifold, Region, Spots
 from empirical._work.worker import cohort_of
 
-_LAST_SIZE, _MOST_PROBES = 0.02, 32
+# Chosen on MNIST and Fashion-MNIST test images from number 5,000 on, which no study reports.
+_LAST_SIZE, _MOMENTUM, _NEAR_MISS = 0.02, 0.5, 0.2
+_MOST_PROBES = 32
 # (rays, points a ray) by the manifold's dimension: the 100 and 400 points of Zhang et al.
 GRIDS = {1: (2, 50), 2: (40, 10)}
 
@@ -71,11 +73,16 @@ class RegionSearch:
         for restart in range(restarts):
             if not len(live := np.flatnonzero(self._is_open())):
                 return
-            region, pair = self.region[live], child(keys[live], restart // 2)
-            way = (-1) ** restart * normals(pair, region.origins.feet)
-            starts = region.step(region.origins, way, column(1 - uniforms(pair) / 2, way), START)
             aims = rivals[live, (first_rival + restart) % choices] if choices > 1 else None
-            self._descend(live, region, starts, aims)
+            self._restart(live, keys, restart, aims)
+
+    def retry_near_misses(self, restarts: int) -> None:
+        """Where little of the margin is left, another start often finds a lower minimum."""
+        keys = advance(self.keys, np.arange(len(self.owners)))
+        is_near = self.lowest < _NEAR_MISS * self.cohort.at_origins.least[self.owners]
+        for restart in range(restarts):
+            if len(live := np.flatnonzero(self._is_open() & is_near)):
+                self._restart(live, keys, restart, None)
 
     def on_grid(self, frame: Frame) -> None:
         """Walk out along rays in the manifold; each ends on the edge of the ball."""
@@ -105,6 +112,12 @@ class RegionSearch:
     def _is_open(self) -> Flags:
         return (self.lowest > 0) | (not self.stop_when_wrong)
 
+    def _restart(self, live: Integers, keys: Keys, number: int, aims: Integers | None) -> None:
+        region, pair = self.region[live], child(keys[live], number // 2)
+        way = (-1) ** number * normals(pair, region.origins.feet)
+        starts = region.step(region.origins, way, column(1 - uniforms(pair) / 2, way), START)
+        self._descend(live, region, starts, aims)
+
     def _record(self, live: Integers, spots: Spots, margins: Floats) -> None:
         if len(best := improving_rows(live, margins, self.lowest)):
             self.best[live[best]] = spots if len(best) == len(live) else spots[best]
@@ -115,9 +128,9 @@ class RegionSearch:
     ) -> None:
         if len(live) == 0:
             return
-        ball, sizes = region.ball, np.geomspace(1, _LAST_SIZE, self.steps).tolist()
+        ball, sizes = region.ball, _step_sizes(self.steps)
         keys, before = advance(self.keys, live), starts.points
-        was_flat = np.zeros(len(live), bool)
+        was_flat, velocity = np.zeros(len(live), bool), torch.zeros_like(before)
 
         def look(rows: Integers, spots: Spots, number: int) -> tuple[Tensor, Flags]:
             points, own = spots.points, partial(child, keys[rows], number)
@@ -133,6 +146,8 @@ class RegionSearch:
             before[rows], was_flat[rows] = points, (~way.any(dim=1)).cpu().numpy()
             if len(flat := np.flatnonzero(was_flat[rows])):
                 way[flat] = normals(own()[flat], way)
+            # Momentum averages out the jumps in a ReLU network's gradient.
+            velocity[rows] = way = unit_rows(way).add(take(velocity, rows), alpha=_MOMENTUM)
             return way, going
 
         rows, ends = descend(look, region, starts, sizes)
@@ -165,6 +180,12 @@ class RegionSearch:
         way = downhill(slopes.to(points.device).double(), points, cohort.bounds)
         # Searches use only the direction, and some hold it in single precision.
         return found.least, way / way.abs().amax(dim=1, keepdim=True).clamp(min=1e-300)
+
+
+def _step_sizes(steps: int) -> list[float]:
+    """In radii. Along a cosine they stay long enough to cross the ball, and then settle."""
+    shares = np.cos(np.linspace(0, math.pi / 2, steps)) ** 2
+    return (_LAST_SIZE + (1 - _LAST_SIZE) * shares).tolist()
 
 
 def _probe_axes(keys: Keys, points: Tensor) -> Tensor:
