@@ -7,12 +7,14 @@ from empirical._studies.study import Study
 
 def run(study: Study) -> None:
     findings = Findings(study)
-    risks, errors = manifold_images.measure(study)
+    risks, errors, restricted = manifold_images.measure(study)
     findings.table("Table S1: risks at reconstructions of test images", risks, "table-s1.csv")
     if len(errors):
         title = "Figure S2: distances from test images to their reconstructions"
         findings.table(title, manifold_images.error_summary(errors), "figure-s2.csv")
         study.save_figure("manifold-s2", manifold_images.error_figure(errors))
+        title = "In-manifold risk in the maximum norm, by restricted searches"
+        findings.table(title, restricted, "restricted-searches.csv")
 
     searches = manifold_synthetic.compare_searches(study)
     findings.table("Figure S1: accuracy after an in-manifold attack", searches, "figure-s1.csv")

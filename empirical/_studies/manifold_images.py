@@ -2,8 +2,9 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,12 @@ from torch import nn
 
 from empirical._errors import MeasurementWarning
 from empirical._inputs.data.files import ReadOptions
+from empirical._methods.manifold.autoencoder import Autoencoder
 from empirical._methods.manifold.learning import train_autoencoder
 from empirical._methods.manifold.risks import manifold_risks
 from empirical._methods.train.data import Examples, read_examples
 from empirical._runs.manifold import NORM_TITLES, RISKS, ManifoldRisks
+from empirical._studies.manifold_restricted import restricted_risks
 from empirical._studies.networks import trained
 from empirical._studies.study import Study
 from empirical._work.fitting import Recipe, as_floats
@@ -30,61 +33,92 @@ class _ImageSet:
     training_file: str
     budgets: dict[str, list[float]]
     """Of these, the supplement states only 1.5."""
+    code_depth: int
+    """How many values the code has for each patch of 4×4 pixels."""
+    training_steps: int
+    """Of the autoencoder, in the laptop preset."""
 
 
 _GREY_BUDGETS = {"l2": [1.5], "linf": [0.1, 0.3]}
 _SETS = {
-    "MNIST": _ImageSet("mnist", "train-images*", _GREY_BUDGETS),
-    "Fashion-MNIST": _ImageSet("fashion-mnist", "train-images*", _GREY_BUDGETS),
-    "SVHN": _ImageSet("svhn", "train_32x32.mat", {"l2": [0.5], "linf": [8 / 255]}),
+    "MNIST": _ImageSet("mnist", "train-images*", _GREY_BUDGETS, 3, 4000),
+    "Fashion-MNIST": _ImageSet("fashion-mnist", "train-images*", _GREY_BUDGETS, 8, 10_000),
+    "SVHN": _ImageSet("svhn", "train_32x32.mat", {"l2": [0.5], "linf": [8 / 255]}, 8, 10_000),
 }
 
 
-def measure(study: Study) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The rows of Table S1, and each test image's distance from its reconstruction."""
-    rows, errors = list[dict[str, Any]](), []
-    latent, width, steps = study.choose(
-        quick=(8, 32, 40), laptop=(64, 256, 5000), paper=(128, 1024, 100_000)
+class Subject(NamedTuple):
+    """A data set, with the networks that are trained on it."""
+
+    model: nn.Module
+    autoencoder: Autoencoder
+    train: Examples
+    test: Examples
+
+
+def subject_of(study: Study, name: str) -> Subject | None:
+    """None if the data set is missing. The networks are trained once, and kept in the study."""
+    images = _SETS[name]
+    if (path := _find(study, images)) is None:
+        return None
+    train, test = (read_examples(path, ReadOptions(split)) for split in ("train", "test"))
+    model = _classifier(study, images.folder, train)
+    depth, channels, steps = study.choose(
+        quick=(1, 4, 40),
+        laptop=(images.code_depth, 32, images.training_steps),
+        paper=(images.code_depth, 64, 100_000),
     )
+    autoencoder = train_autoencoder(
+        train.inputs,
+        architecture="convolutional",
+        latent=depth * (train.inputs.shape[-1] // 4) ** 2,
+        channels=channels,
+        steps=steps,
+        out=study.checkpoint(f"{images.folder}-convolutional"),
+        **study.machines,
+    )
+    return Subject(model, autoencoder, train, test)
+
+
+def measure(study: Study) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Table S1, each test image's distance from its reconstruction, and the restricted searches."""
+    rows, errors, restricted = list[dict[str, Any]](), [], []
     for name, images in _SETS.items():
-        if (path := _find(study, images)) is None:
+        if (subject := subject_of(study, name)) is None:
             lacking = f"{images.folder}/{images.training_file}"
             rows.append({"data": name, "status": f"not run: the data folder lacks {lacking}"})
             continue
-        train, test = (read_examples(path, ReadOptions(split)) for split in ("train", "test"))
-        model = _classifier(study, images.folder, train)
-        file = study.checkpoint(f"{images.folder}-autoencoder")
-        autoencoder = train_autoencoder(
-            train.inputs, latent=latent, width=width, steps=steps, out=file, **study.machines
-        )
-        misses = as_floats(test.inputs).numpy() - autoencoder.reconstruct(test.inputs)
+        inputs = subject.test.inputs
+        misses = as_floats(inputs).numpy() - subject.autoencoder.reconstruct(inputs)
         misses = misses.reshape(len(misses), -1)
         distances = {"l2": np.linalg.norm(misses, axis=1), "linf": np.abs(misses).max(axis=1)}
         errors.append(pd.DataFrame({"data": name} | distances))
         for norm in images.budgets:
-            found = risk_rows(_risks(study, images, norm, model, autoencoder, test))
+            found = risk_rows(_risks(study, images, norm, subject))
             rows += [{"data": name, "status": "run", "norm": norm} | row for row in found]
-    return pd.DataFrame(rows), pd.concat(errors) if errors else pd.DataFrame()
+        compute = partial(restricted_risks, study, name, *subject, images.budgets["linf"])
+        restricted.append(study.table(f"restricted-{images.folder}", compute))
+    if not errors:
+        return pd.DataFrame(rows), pd.DataFrame(), pd.DataFrame()
+    return pd.DataFrame(rows), pd.concat(errors), pd.concat(restricted)
 
 
-def _risks(
-    study: Study, images: _ImageSet, norm: str, model: nn.Module, manifold: Any, test: Examples
-) -> ManifoldRisks:
+def _risks(study: Study, images: _ImageSet, norm: str, subject: Subject) -> ManifoldRisks:
     count, steps, restarts = study.choose(
-        quick=(8, 3, 0), laptop=(1000, 20, 2), paper=(None, 100, 9)
+        quick=(8, 3, 0), laptop=(300, 30, 2), paper=(None, 100, 9)
     )
     with warnings.catch_warnings():  # The table has a column for it.
         warnings.filterwarnings("ignore", ".* past the manifold's reach", MeasurementWarning)
         return manifold_risks(
-            model,
-            manifold,
-            *test.first(count),
+            subject.model,
+            subject.autoencoder,
+            *subject.test.first(count),
             epsilon=images.budgets[norm],
             norm=norm,
             steps=steps,
             restarts=restarts,
             bounds=(0, 1),
-            out=study.out / "runs" / f"{images.folder}-{norm}",
+            out=study.out / "runs" / f"{images.folder}-convolutional-{norm}",
             **study.machines,
         )
 

@@ -1,6 +1,7 @@
 """Manifold runs from the command line: folders, reports and the study."""
 
 import doctest
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,12 @@ import pytest
 import scipy.io
 
 import heattheory as ht
-from empirical import InputError, load_manifold_run, manifold_risks
-from empirical._methods.manifold import placed
+from empirical import InputError, load_manifold_run, manifold_risks, reproduce, synthetic_set
+from empirical._methods.manifold import placed, search
 from empirical._report.blocks import Images, Plot, Table
 from empirical._report.manifold import sections
+from empirical._studies import manifold_images, manifold_synthetic
+from empirical._work import fitting
 
 QUICK = ("--steps", 4, "--restarts", 0)
 CODE = """
@@ -69,6 +72,8 @@ def test_the_command_trains_an_autoencoder_and_the_report_shows_attacks(cli, rin
         (("--manifold", "circle:1,2"), "too many numbers"),
         (("--manifold", "torus:1,2"), "minor_radius must be in"),
         (("--manifold", "circle:2", "--latent", 1), "Leave out --manifold"),
+        (("--manifold", "circle:2", "--architecture", "dense"), "Leave out --manifold"),
+        (("--architecture", "convolutional"), "needs images"),
         (("--epsilon", "-1"), "give positive"),
         (("--latent", 2), "latent is 2"),
     ],
@@ -117,12 +122,17 @@ def test_the_examples_in_the_manual_run():
     assert (failed, attempted > 0) == (0, True)
 
 
-def test_the_study_runs_svhn_from_files_in_its_official_layout(cli, tmp_path):
-    (tmp_path / "svhn").mkdir()
+def write_svhn(folder, side, count, label):
+    (folder / "svhn").mkdir()
     rng = np.random.default_rng(0)
     for split in ("train", "test"):
-        arrays = {"X": rng.integers(0, 256, (32, 32, 3, 20), np.uint8), "y": np.full((20, 1), 10)}
-        scipy.io.savemat(tmp_path / "svhn" / f"{split}_32x32.mat", arrays)
+        images = rng.integers(0, 256, (side, side, 3, count), np.uint8)
+        arrays = {"X": images, "y": np.full((count, 1), label)}
+        scipy.io.savemat(folder / "svhn" / f"{split}_32x32.mat", arrays)
+
+
+def test_the_study_runs_svhn_from_files_in_its_official_layout(cli, tmp_path):
+    write_svhn(tmp_path, 32, 20, label=10)
     out = tmp_path / "study"
     status, printed = cli("reproduce", "manifold", "--quick", "--data", tmp_path, "--out", out)
     assert status == 0, printed
@@ -131,3 +141,28 @@ def test_the_study_runs_svhn_from_files_in_its_official_layout(cli, tmp_path):
     assert table[["nearby_normal", "unaccounted", "epsilon"]][2:].notna().all(axis=None)
     assert len(pd.read_csv(out / "figure-s1.csv")) == len(pd.read_csv(out / "trainings.csv")) == 4
     assert {file.stem for file in (out / "figures").iterdir()} == {"manifold-s1", "manifold-s2"}
+
+
+@pytest.mark.filterwarnings("ignore:The model gets")
+def test_the_paper_preset_runs_at_a_tiny_size(tmp_path, monkeypatch):
+    """Its networks and options are kept. The data, trainings, descents and grids are cut short."""
+
+    class OneStep(fitting._Trainer):
+        def __post_init__(self):
+            super().__post_init__()
+            self.steps = 1
+
+    write_svhn(tmp_path, 8, 5, label=1)
+    drawn = partial(synthetic_set, count=4)
+    monkeypatch.setattr(manifold_images, "_DEBIAN_DATA", None)
+    monkeypatch.setattr(fitting, "_Trainer", OneStep)
+    monkeypatch.setattr(manifold_synthetic, "_drawn", lambda _, name, seed: drawn(name, seed=seed))
+    monkeypatch.setattr(search, "_step_sizes", lambda _steps: [1.0])
+    monkeypatch.setattr(search, "GRIDS", {1: (2, 1), 2: (4, 1)})
+    reproduce("manifold", out=(out := tmp_path / "study"), preset="paper", data=tmp_path)
+    assert list(pd.read_csv(out / "table-s1.csv")["points"].dropna()) == [5, 5]
+    assert len(pd.read_csv(out / "figure-s1.csv")) == 4 * 10
+    assert len(pd.read_csv(out / "trainings.csv")) == 4 * 4
+    risks = pd.read_csv(out / "restricted-searches.csv").set_index("search")["risk"]
+    assert risks["none"] == risks.min()
+    assert risks.filter(regex="within .* spacings|any code").is_monotonic_increasing
