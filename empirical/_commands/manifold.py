@@ -123,7 +123,7 @@ def command(
         option(
             "Attacks",
             "The number of further descents, each from a random point, when the first finds no "
-            "attack.",
+            "attack. A near miss in the whole ball gets four times as many.",
         ),
     ] = 2,
     time: Annotated[

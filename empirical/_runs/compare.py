@@ -108,7 +108,7 @@ def compare(runs: Any) -> Comparison:
         columns=["run", "quantity", "sigma", "value", "low", "high"],
     )
     notes = tuple(_notes(groups, table, len(first[0].table)))
-    in_words = tuple(verdicts(table, baseline, same_noise=not _differ(every, "noise")))
+    in_words = tuple(verdicts(table, baseline, _can_be_ranked(every)))
     return Comparison(table, values, baseline, at, notes, in_words)
 
 
@@ -251,12 +251,18 @@ def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Ite
     for name in ("noise", "steps", "bounds", "target"):
         if _differ(runs, name):
             yield f"The runs differ in their setting of {name}, which also changes these values."
-    units = dict.fromkeys(run.manifest["units"] for run in runs)
-    if _differ(runs, "noise") and len(units) > 1:
+    if len(units := dict.fromkeys(run.manifest["units"] for run in runs)) > 1:
         yield (
-            "A ratio of lengths does not say which model is more robust, because the lengths are "
+            "A ratio of lengths may not say which model is more robust, because the lengths are "
             f"in {' and in '.join(units)}."
         )
+
+
+def _can_be_ranked(runs: list[Any]) -> bool:
+    """Whether they face the same errors in the same units. Each model scales its own layers."""
+    in_layer = (runs[0].manifest["settings"].get("noise") or {}).get("kind") == "layer"
+    units = {run.manifest["units"] for run in runs}
+    return len(units) == 1 and not (in_layer or _differ(runs, "noise") or _differ(runs, "target"))
 
 
 def _differ(runs: list[Any], setting: str) -> bool:

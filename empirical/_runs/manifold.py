@@ -26,6 +26,8 @@ TITLES = {
 }
 NORM_TITLES = {"l2": "L2", "linf": "maximum"}
 FORMAT, FORMAT_VERSION = "heattheory-manifold", 1
+SEARCH_VERSION = 2
+"""Raised when the searches get stronger. A manifest without it has version 1."""
 CONFINED = "confined"
 COLUMNS = ["index", "label", "epsilon", *RISKS, "margin", "error_l2", "error_linf", "evaluations"]
 Part = dict[str, np.ndarray]
@@ -120,6 +122,11 @@ class ManifoldRisks:
         ]
         if not self.complete:
             lines.append(f"The run is unfinished: {manifest['point_count']:,} were asked for.")
+        if manifest.get("search_version", 1) < SEARCH_VERSION:
+            lines.append(
+                "This run was begun with earlier, weaker searches, so its risks may read low. "
+                "To search all its points again, repeat it in a new folder."
+            )
         if manifest["manifold"]["moves_points"]:
             errors, worst = table["error_l2"], table["error_linf"]
             lines.append(

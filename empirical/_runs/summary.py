@@ -104,7 +104,7 @@ def summarise(table: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
         f"τ {medians['tau']:.3g} (flat: {medians['tau_flat']:.3g}), "
         f"{medians['evaluations']:,.0f} evaluations a point."
     )
-    if volume := manifest["settings"]["volume"]:
+    if (volume := manifest["settings"]["volume"]) and not manifest["settings"].get("noise"):
         lines.append(
             f"The radius is that of the ball of which about {100 * volume:g}% is wrong, so a "
             "larger one means a more robust model. It matches noise with a deviation of "

@@ -17,13 +17,13 @@ _IN_WORDS = {
 }
 
 
-def verdicts(ratios: pd.DataFrame, baseline: str, same_noise: bool) -> Iterator[str]:
-    """Surveys are judged at their largest σ. Under different noise, neither run is more robust."""
+def verdicts(ratios: pd.DataFrame, baseline: str, can_be_ranked: bool) -> Iterator[str]:
+    """Surveys are judged at their largest σ."""
     rows = ratios.dropna(subset="ratio").drop_duplicates(["run", "quantity"], keep="last")
     for row in rows[rows["quantity"].isin(_IN_WORDS)].itertuples():
         subject, sign = _IN_WORDS[row.quantity]
         ratio, meanings = Estimate(row.ratio, row.low, row.high), ["", ""]
-        if sign and same_noise:
+        if sign and can_be_ranked:
             meanings = [", so it is more robust", ", so it is less robust"][::sign]
         verdict = ratio.against_one(meanings[0], meanings[1], ", which is no clear difference")
         yield f"{subject} of {row.run} is {ratio.brief('.3f')} times that of {baseline}{verdict}."

@@ -42,14 +42,25 @@ def test_two_runs_have_student_s_paired_interval(run):
     assert "luck of training" in found.summary()
 
 
-def test_only_runs_in_the_same_units_say_which_is_more_robust(run):
-    twice = scaled(run, 2)
-    assert "that of a, so it is more robust" in empirical.compare({"a": run, "b": twice}).summary()
-    settings = run.manifest["settings"] | {"noise": {"kind": "scaled"}}
-    other = replace(twice, manifest=run.manifest | {"settings": settings, "units": "inches"})
-    text = empirical.compare({"a": run, "b": other}).summary()
-    assert "so it is" not in text
-    assert "and in inches" in text
+@pytest.mark.parametrize(
+    ("first", "second", "units", "is_ranked"),
+    [
+        ({}, {}, None, True),
+        ({}, {}, "inches", False),
+        ({}, {"noise": {"kind": "scaled"}}, None, False),
+        ({}, {"target": [1]}, None, False),
+        ({"noise": {"kind": "layer"}}, {"noise": {"kind": "layer"}}, None, False),
+    ],
+)
+def test_which_runs_are_called_more_robust(run, first, second, units, is_ranked):
+    def changed(run, settings, **rest):
+        settings = run.manifest["settings"] | settings
+        return replace(run, manifest=run.manifest | {"settings": settings} | rest)
+
+    twice = changed(scaled(run, 2), second, units=units or run.manifest["units"])
+    text = empirical.compare({"a": changed(run, first), "b": twice}).summary()
+    assert ("that of a, so it is more robust" in text) == is_ranked
+    assert ("and in inches" in text) == bool(units)
 
 
 def test_groups_that_differ_only_by_seed_have_welch_s_interval(run):

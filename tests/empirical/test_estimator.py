@@ -68,7 +68,8 @@ def test_faces_without_a_shift_do_not_go_unseen(monkeypatch, most_missed):
         model, np.zeros((1, 400), np.float32), indices=[1], radius=20, rtol=0.2,
         seed=2043194958, max_evaluations=30_000,
     ).table.iloc[0]  # fmt: skip
-    assert (row.status == "ok" and row.psi_high < psi / 2) == (most_missed == 1)
+    assert row.status == ("ok" if most_missed == 1 else "budget_spent")
+    assert (row.psi_high < psi / 2) == (most_missed == 1)
 
 
 def test_exact_volume_of_many_rivals_against_plain_sampling():

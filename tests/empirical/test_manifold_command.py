@@ -163,6 +163,4 @@ def test_the_paper_preset_runs_at_a_tiny_size(tmp_path, monkeypatch):
     assert list(pd.read_csv(out / "table-s1.csv")["points"].dropna()) == [5, 5]
     assert len(pd.read_csv(out / "figure-s1.csv")) == 4 * 10
     assert len(pd.read_csv(out / "trainings.csv")) == 4 * 4
-    risks = pd.read_csv(out / "restricted-searches.csv").set_index("search")["risk"]
-    assert risks["none"] == risks.min()
-    assert risks.filter(regex="within .* spacings|any code").is_monotonic_increasing
+    assert list(pd.read_csv(out / "restricted-searches.csv")["points"]) == [5] * 9

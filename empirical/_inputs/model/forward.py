@@ -80,10 +80,10 @@ class Forward:
             points = points[torch.arange(count - left + self.fewest_rows) % count]
         # All at once, since arranging a single input can take longer than a small model does.
         batch, parts = self.arrange(points), []
-        for start in range(0, count, size):
-            group = batch[start : start + size]
+        cuts = range(size, count, size)
+        for group in np.split(batch, cuts) if self.takes_numpy else batch.split(size):
             # A change in place to one view would spoil the gradients of the others.
-            answer = self._called(group if self.takes_numpy else group.clone())
+            answer = self._called(group.clone() if isinstance(group, torch.Tensor) else group)
             parts.append(find_scores(answer, len(group), self.place))
         return joined(parts)[:count]
 

@@ -126,6 +126,8 @@ class Proposal:
     plain: Branch
     tilted: Branch
     tilted_share: Floats
+    is_share_fixed: Flags | bool = False
+    """For each point, whether later waves must keep that share, however well the shifts do."""
 
     def is_tilted(self, owner: Integers, keys: Keys) -> Flags:
         return uniforms(child(keys, _BRANCH)) < self.tilted_share[owner]

@@ -120,5 +120,6 @@ def _learn(plan: Plan, tally: Tally, growth: Floats) -> None:
 def favour_shifts(proposal: Proposal, tilted: Floats, whole: Floats, growth: Floats) -> None:
     """Where tilted draws give most of an estimate, plain ones grow as the root of the sample."""
     proven = (tilted > TUNING.proven_share * np.abs(whole)) & (growth > 1)
+    proven &= np.logical_not(proposal.is_share_fixed)
     raised = 1 - (1 - proposal.tilted_share) / np.sqrt(growth)
     proposal.tilted_share[proven] = np.minimum(raised, TUNING.most_tilted)[proven]

@@ -38,7 +38,7 @@ class Directions(NamedTuple):
     """The share of the wrong endpoints that lie about in each direction."""
     missed: float = 0.0
     """The share of the gradients that resemble no other. Their faces of the boundary get no shift,
-    and by the argument of Good and Turing it is about the share of the faces that were not seen."""
+    and they are a sign of more faces that were not seen at all."""
 
 
 def make_proposal(
@@ -60,16 +60,17 @@ def make_proposal(
         directions = _by_regression(found, owners, child(keys, _REGRESSION))
     law = _mixture(errors.cohort, directions, wrong_chance)
     # Only the plain branch reaches faces without a shift, so there it must keep most of the draws.
+    misses_faces = np.zeros_like(is_rare)
     for owner, each in directions.items():
-        is_rare[owner] &= each.missed <= TUNING.most_missed
-    most = plain.level_counts * (law.counts > 1) * is_rare
+        misses_faces[owner] = is_rare[owner] and each.missed > TUNING.most_missed
+    most = plain.level_counts * (law.counts > 1) * (is_rare & ~misses_faces)
     levels, step_sizes, fresh = tilted_levels(errors, law, most, child(keys, _LEVELS))
     tilted = _branch(law, levels, step_sizes)
     share = TUNING.tilted_share / (1 + plain.level_counts / TUNING.tilted_share_levels)
     share = np.where(tilted.level_counts > 0, TUNING.share_with_levels, share)
     # An endpoint that has made a shift of its own would look far lighter than a fresh one.
     ends = Samples.joined([fresh, found.last[most[found.last.owner] == 0]])
-    return Proposal(plain, tilted, share * (law.counts > 0)), ends[ends.wrong]
+    return Proposal(plain, tilted, share * (law.counts > 0), misses_faces), ends[ends.wrong]
 
 
 def _branch(law: Mixture, levels: Floats, step_sizes: Floats) -> Branch:

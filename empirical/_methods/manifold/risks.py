@@ -20,7 +20,14 @@ from empirical._methods.manifold.decompose import SEARCHES, RiskOptions
 from empirical._methods.manifold.latent import LatentGeometry
 from empirical._methods.manifold.placed import Placed, place
 from empirical._methods.manifold.search import GRIDS
-from empirical._runs.manifold import ManifoldRisks, Part, assemble, manifold_folder, part_name
+from empirical._runs.manifold import (
+    SEARCH_VERSION,
+    ManifoldRisks,
+    Part,
+    assemble,
+    manifold_folder,
+    part_name,
+)
 from empirical._runs.store import check_same_run
 from empirical._store.identity import other_work
 from empirical._work import options as check
@@ -72,8 +79,8 @@ def manifold_risks(
         search: Within the manifold: ``"grid"`` (curves and surfaces), ``"pgd"`` (a projection
             after each step) or ``"latent"`` (autoencoders). ``"auto"`` is pgd, then any grid, on
             an exact manifold, and latent on an autoencoder.
-        steps, restarts: The length of each descent, and how many follow the first. Raise them
-            until the risks stop changing.
+        steps, restarts: The length of each descent, and how many follow the first. A near miss in
+            the whole ball gets four times as many. Raise them until the risks stop changing.
         project: Measure points that lie off an exact manifold at their projections.
         out: A folder. Batches of points are saved as they finish, and the same call resumes.
 
@@ -155,6 +162,7 @@ def _describe(
     return manifest | {
         "notes": notes,
         "points_a_part": placed.batch,
+        "search_version": stored.get("search_version", 1) if stored else SEARCH_VERSION,
         "manifold": {
             "name": geometry.name,
             "intrinsic_dim": geometry.intrinsic_dim,

@@ -27,7 +27,7 @@ from empirical._methods.manifold.geometry import Frame
 from empirical._methods.manifold.regions import START, InManifold, Region, Spots
 from empirical._work.worker import cohort_of
 
-# Chosen on MNIST and Fashion-MNIST test images from number 5,000 on, which no study reports.
+# Chosen on MNIST and Fashion-MNIST test images from 5,000 on, which the laptop preset leaves out.
 _LAST_SIZE, _MOMENTUM, _NEAR_MISS = 0.02, 0.5, 0.2
 _MOST_PROBES = 32
 # (rays, points a ray) by the manifold's dimension: the 100 and 400 points of Zhang et al.
