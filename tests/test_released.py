@@ -190,6 +190,7 @@ def test_stored_manifold_run_opens(tmp_path):
     assert len(risks.attacks["in_manifold"]) == risks.table["in_manifold"].sum() > 0
     assert len(risks.confined) == 2 * len(gaps)
     assert "points have an attack" in report_on("manifold-1", tmp_path)
+    assert "begun with earlier, weaker searches" in risks.summary()
 
 
 def test_stored_compression_opens(tmp_path):
