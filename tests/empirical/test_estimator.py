@@ -11,7 +11,7 @@ from scipy import stats
 import empirical
 import heattheory as ht
 from benchmarks import coverage, families, published
-from empirical._methods.heat import shifts
+from empirical._methods.heat import pilot, shifts
 from empirical._methods.heat.tuning import TUNING
 from empirical._runs import flat as curvature
 
@@ -59,17 +59,41 @@ def test_error_bars_that_are_30_percent_too_small_are_rejected():
         assert coverage.binomial_p_value(miss <= 0.7 * half) < 0.001
 
 
-@pytest.mark.parametrize("most_missed", [TUNING.most_missed, 1])
-def test_faces_without_a_shift_do_not_go_unseen(monkeypatch, most_missed):
-    """The pilot finds a fifth of these faces. At 1 the safeguard is off, which is the control."""
-    monkeypatch.setattr(shifts, "TUNING", replace(TUNING, most_missed=most_missed))
-    model, psi, _ = families.build("rivals-100", 400, 1e-5)
-    row = empirical.measure(
-        model, np.zeros((1, 400), np.float32), indices=[1], radius=20, rtol=0.2,
-        seed=2043194958, max_evaluations=30_000,
-    ).table.iloc[0]  # fmt: skip
-    assert row.status == ("ok" if most_missed == 1 else "budget_spent")
-    assert (row.psi_high < psi / 2) == (most_missed == 1)
+def proposals_for(monkeypatch, family, dim, count):
+    """What the pilot plans for the paths at each of these repeats, where μ is 1e-5."""
+    make, made = pilot.make_proposal, []
+
+    def recording(found, *rest):
+        proposal, ends = make(found, *rest)
+        if not found.errors.in_ball:
+            made.extend((proposal, owner) for owner in found.owners)
+        return proposal, ends
+
+    monkeypatch.setattr(pilot, "make_proposal", recording)
+    coverage.run_cell(family, dim, 1e-5, count, rtol=0.5, max_evaluations=8000)
+    assert len(made) == count
+    return made
+
+
+@pytest.mark.parametrize(
+    ("family", "has_unseen_faces"), [("rivals-100", True), ("rivals-2", False)]
+)
+def test_plain_draws_keep_their_share_where_faces_go_unseen(monkeypatch, family, has_unseen_faces):
+    """Of 128 gradients, about 25 stand alone among 100 faces, and 3 are needed. A false alarm has
+    a chance below 1e-5."""
+    for proposal, owner in proposals_for(monkeypatch, family, 200, 4):
+        assert proposal.is_share_fixed[owner] == has_unseen_faces
+
+
+@pytest.mark.parametrize("few_gradients", [TUNING.few_gradients, 0])
+def test_each_face_gets_a_shift_where_hits_are_rare(monkeypatch, few_gradients):
+    """The 128 first samples miss under 0.5% of the faces, and the 32 lowest about 10%. At 0 only
+    those 32 are used, which is the control. Each case has a false alarm chance below 1%."""
+    monkeypatch.setattr(shifts, "TUNING", replace(TUNING, few_gradients=few_gradients))
+    laws = [
+        (each.tilted.law, owner) for each, owner in proposals_for(monkeypatch, "rivals-10", 200, 16)
+    ]
+    assert (np.mean([law.counts[owner] for law, owner in laws]) > 9.75) == (few_gradients > 0)
 
 
 def test_exact_volume_of_many_rivals_against_plain_sampling():

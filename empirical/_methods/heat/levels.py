@@ -22,7 +22,7 @@ class Exploration:
     errors: ErrorSets
     owners: Integers
     first: Samples
-    """The lowest samples of the first level, which are independent draws."""
+    """The first level's samples, which are independent draws. A point's lowest come first."""
     last: Samples
     """The lowest samples of the last level."""
     strata: tuple[Integers, Floats, Floats]
@@ -66,7 +66,7 @@ def explore(
     """Go down until enough samples are wrong, or until their chance is below ``floor``."""
     size, count = TUNING.population, len(cohort)
     errors, population, tries = _first_sample(cohort, owners, sigma, keys, in_ball)
-    first = _lowest(population, TUNING.gradients // 3)
+    first = _lowest(population, size)
     thresholds, step_sizes, masses = np.full((3, count, TUNING.most_levels), np.nan)
     mass, step_size = 1 / tries, np.full(count, TUNING.first_step_size)
     lasts, strata, normal = [], [], Mixture.normal(errors)

@@ -37,8 +37,8 @@ class Directions(NamedTuple):
     reach: Floats
     """The share of the wrong endpoints that lie about in each direction."""
     missed: float = 0.0
-    """The share of the gradients that resemble no other. Their faces of the boundary get no shift,
-    and they are a sign of more faces that were not seen at all."""
+    """The share of the boundary's faces that were not seen. Good and Turing's estimate of it is
+    the share of the independent samples whose gradient resembles no other."""
 
 
 def make_proposal(
@@ -59,7 +59,7 @@ def make_proposal(
     else:
         directions = _by_regression(found, owners, child(keys, _REGRESSION))
     law = _mixture(errors.cohort, directions, wrong_chance)
-    # Only the plain branch reaches faces without a shift, so there it must keep most of the draws.
+    # Only the plain branch reaches unseen faces, so there it must keep most of the draws.
     misses_faces = np.zeros_like(is_rare)
     for owner, each in directions.items():
         misses_faces[owner] = is_rare[owner] and each.missed > TUNING.most_missed
@@ -96,8 +96,12 @@ def _mixture(cohort: Cohort, directions: dict[int, Directions], wrong_chance: Fl
 def _by_gradients(found: Exploration, owners: Integers, is_rare: Flags) -> dict[int, Directions]:
     # Subset simulation can lose parts of the error set on its way down, so the first level counts.
     late = np.arange(len(found.last)) % TUNING.gradients < TUNING.gradients * 2 // 3
-    at = Samples.joined([found.first, found.last[late]])
-    at = at[np.isin(at.owner, owners)]
+    is_spare = np.arange(len(found.first)) % TUNING.population >= TUNING.gradients // 3
+    # Where hits are rare, plain draws seldom make up for a lost face, so all of that level is used.
+    spares = found.first[is_spare & is_rare[found.first.owner]]
+    at = Samples.joined([found.first[~is_spare], found.last[late], spares])
+    wanted = np.isin(at.owner, owners)
+    at, is_spare = at[wanted], (np.arange(len(at)) >= len(at) - len(spares))[wanted]
     factors = found.errors.factors(at.owner, at.offsets)
     descents = -unit_rows(
         found.errors.cohort.ask_gradients(at.owner, at.offsets, factors, at.rival)
@@ -111,15 +115,20 @@ def _by_gradients(found: Exploration, owners: Integers, is_rare: Flags) -> dict[
     cosines = to_host(torch.cat([descents.new_zeros(0), *products]))
     parts = np.split(cosines, np.cumsum([len(part) for part in products], dtype=int))
     smoothed = {
-        owner: _smooth(rows, part.reshape(len(rows), -1), is_rare[owner])
+        owner: _smooth(rows, part.reshape(len(rows), -1), is_spare[own[owner]], is_rare[owner])
         for (owner, rows), part in zip(each.items(), parts, strict=False)
     }
     return {owner: directions for owner, directions in smoothed.items() if len(directions.shares)}
 
 
-def _smooth(descents: torch.Tensor, cosines: Floats, is_rare: bool) -> Directions:
-    """Average each descent with those like it. The descents of one flat face become one."""
-    setting = int(is_rare)
+def _smooth(descents: torch.Tensor, cosines: Floats, is_spare: Flags, is_rare: bool) -> Directions:
+    """Average each descent with those like it. The descents of one flat face become one.
+
+    A spare descent is used only on a face that has few others.
+    """
+    company = (cosines[:, ~is_spare] > TUNING.same_face).sum(axis=1)
+    used = np.flatnonzero(~is_spare | (company < TUNING.few_gradients))
+    descents, cosines, setting = take(descents, used), cosines[np.ix_(used, used)], int(is_rare)
     likeness = np.where(cosines > TUNING.same_face, cosines, 0) ** TUNING.sharpness[setting]
     # Each row holds the weights of the descents in one mean, which has length 1.
     means = likeness / np.sqrt((likeness @ cosines * likeness).sum(axis=1, keepdims=True))
@@ -127,12 +136,17 @@ def _smooth(descents: torch.Tensor, cosines: Floats, is_rare: bool) -> Direction
     others = likeness - np.diag(likeness.diagonal())
     votes = (others * (means @ cosines)).sum(axis=1)
     agreement = np.divide(votes, others.sum(axis=1), out=0 * votes, where=others.any(axis=1))
+    alone = agreement <= 0
+    if is_rare and not alone.all():
+        agreement[alone] = agreement[~alone].mean()
     twin = (means @ cosines @ means.T > TUNING.same_shift).argmax(axis=1)
     kept, counts = np.unique(twin[agreement > 0], return_counts=True)
     weights = (means * agreement.clip(0)[:, None] ** TUNING.doubt[setting])[kept]
     vectors = upload(weights.astype(np.float32), descents.device).to(descents) @ descents
-    missed = float(np.mean(agreement <= 0))
-    return Directions(vectors, counts.astype(float), likeness.mean(axis=1)[kept], missed)
+    missed = alone.sum() / TUNING.population
+    # The chains drift towards a few faces, so the counts overstate their differences.
+    shares = np.sqrt(counts) if is_rare else counts.astype(float)
+    return Directions(vectors, shares, likeness.mean(axis=1)[kept], missed)
 
 
 def _by_regression(found: Exploration, owners: Integers, keys: Keys) -> dict[int, Directions]:

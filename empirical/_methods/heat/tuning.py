@@ -43,8 +43,10 @@ class Tuning:
     rare_levels: int = 3
     """Hits are rare if they take this many levels, and tilted draws then get levels of their own.
     With fewer, those levels raise the cost of τ and make heavy weights more common."""
-    most_missed: float = 0.05
-    """They get none if more than this share of the gradients belong to faces without a shift."""
+    most_missed: float = 0.02
+    """They get none if the pilot seems to have missed more than this share of the faces."""
+    few_gradients: int = 6
+    """Where hits are rare, a face with fewer gradients than this gets more from the first level."""
     sharpness: tuple[float, float] = (2.0, 6.0)
     """A gradient is averaged with the others, weighted by their cosines to this power. The second
     value is for rare hits."""
