@@ -82,6 +82,13 @@ def upload(values: np.ndarray, device: torch.device) -> torch.Tensor:
     )
 
 
+def mixed_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """bfloat16 for training on a processor with matrix units for it, which doubles the speed."""
+    is_fast = device == CPU and torch.cpu.get_capabilities().get("amx_bf16", False)
+    # A weight that was cached during an attack would get no gradient afterwards.
+    return torch.autocast(CPU.type, torch.bfloat16, enabled=is_fast, cache_enabled=False)
+
+
 class _Shared(ContextDecorator):
     """A change to torch's global settings, which lasts until the last thread has left it."""
 

@@ -45,8 +45,15 @@ _PRETRAINED = {
     "resnet44": "models/resnet44-014dd654.th",
     "resnet56": "models/resnet56-4bfd9763.th",
 }
-# How many images the laptop preset trains on. An attacked one costs three noisy ones.
-_FINE_TUNED = {"noise": 100_000, "fgsm": 60_000}
+# The laptop preset's trainings, as the number of images and the rate. A defended network goes on
+# from the ordinary one. FGSM is replaced by two steps of PGD, because PGD breaks a network that is
+# trained so briefly against FGSM.
+_SHORT_TRAININGS = {
+    ("resnet20", "noise"): (300_000, 0.02),
+    ("resnet20", "pgd"): (140_000, 0.03),
+    ("wrn10-2", "ordinary"): (200_000, 0.1),
+    ("wrn10-2", "noise"): (100_000, 0.05),
+}
 # Networks of VNN-COMP 2021, which others trained against attacks of 2/255 in the maximum norm.
 # Each has its file, its normalisation and its published accuracy.
 _RESNET_INPUTS = ModelKeywords(mean=(0.4914, 0.4822, 0.4465), std=(0.2471, 0.2435, 0.2616))
@@ -64,8 +71,9 @@ def run(study: Study) -> None:
     if study.preset == "paper":
         chosen = [(name, regime) for name, row in _PUBLISHED_ACCURACY.items() for regime in row]
     else:
-        chosen = [("resnet20", regime) for regime in ("ordinary", *_FINE_TUNED)]
-        chosen += [(name, "ordinary") for name in _PRETRAINED if study.preset == "laptop"][1:]
+        chosen = [*((name, "ordinary") for name in _PRETRAINED), *_SHORT_TRAININGS]
+        chosen = [pair for pair in chosen if study.preset == "laptop" or pair[0] == "resnet20"]
+        chosen.sort(key=lambda pair: pair[0])
     steps = [partial(_outcome, study, *pair, train, test) for pair in chosen]
     write_image_findings(study, shared_out([*steps, *_competition_steps(study, test)]))
 
@@ -101,25 +109,40 @@ def _outcome(
         laptop=Workload(100, 4 * small, 0.12, 1000, 50 * small, with_roughness=20, surveyed=2000),
         paper=PAPER_WORKLOAD,
     )
-    name = f"{architecture}-{regime.replace(' ', '-')}"
-    model = _network(study, name, architecture, regime, train)
+    name = _name(study, architecture, regime)
+    model = _network(study, architecture, regime, train)
     outcome = examined(study, name, model, test, workload, _SIGMA)
     family = architecture.replace("resnet", "ResNet-").replace("wrn", "Wide ResNet ")
     published = _PUBLISHED_ACCURACY.get(architecture, {}).get(regime)
     return outcome(family, regime, published_accuracy=published)
 
 
-def _network(study: Study, name: str, architecture: str, regime: str, train: Examples) -> nn.Module:
-    build = ARCHITECTURES[architecture]
+def _name(study: Study, architecture: str, regime: str) -> str:
+    """A short training names its length, so that a folder never mixes up two of them."""
+    name = f"{architecture}-{regime.replace(' ', '-')}"
+    if study.preset == "paper" or (architecture, regime) not in _SHORT_TRAININGS:
+        return name
+    return f"{name}-{_images(study, architecture, regime)}"
+
+
+def _images(study: Study, architecture: str, regime: str) -> int:
+    return _SHORT_TRAININGS[architecture, regime][0] if study.preset == "laptop" else 160
+
+
+def _network(study: Study, architecture: str, regime: str, train: Examples) -> nn.Module:
+    name, build = _name(study, architecture, regime), ARCHITECTURES[architecture]
     protocol = protocol_for(build())
     objective = protocol.objective(regime.removeprefix("light "))  # type: ignore[arg-type]
     if regime.startswith("light"):
         objective = replace(objective, strength=objective.strength / 2)
     if study.preset == "paper":
         return trained(study, name, build, train, protocol.recipe, objective)
-    pretrained = partial(load_model, architecture, study.data_path(_PRETRAINED[architecture]))
-    if regime == "ordinary":
-        return pretrained().eval()
-    images = _FINE_TUNED[regime] if study.preset == "laptop" else 160
-    recipe = Recipe("sgd", 0.01, images / len(train.labels), 32, 1e-4, anneal=True)
-    return trained(study, name, pretrained, train, recipe, objective)
+    if (architecture, regime) not in _SHORT_TRAININGS:
+        return load_model(architecture, study.data_path(_PRETRAINED[architecture])).eval()
+    if regime != "ordinary":
+        build = partial(_network, study, architecture, "ordinary", train)
+    epochs = _images(study, architecture, regime) / len(train.labels)
+    rate = _SHORT_TRAININGS[architecture, regime][1]
+    recipe = Recipe("sgd", rate, epochs, 64, protocol.recipe.weight_decay, anneal=True)
+    objective = replace(objective, attack_steps=2, mixed=True)
+    return trained(study, name, build, train, recipe, objective)

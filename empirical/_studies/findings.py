@@ -1,8 +1,9 @@
 """The tables and figures of the two image studies, which bear on the paper's first five claims."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import groupby
+from itertools import chain, groupby
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,6 @@ from empirical._report.charts import draw_distribution
 from empirical._report.gallery import draw_rows, image_rows
 from empirical._runs.compare import compare
 from empirical._runs.comparison import QUANTITIES, over_flat, percent, points_of, spread_of
-from empirical._runs.result import Measurement
 from empirical._runs.summary import Estimate, mean_saturation, typical
 from empirical._studies.networks import Outcome
 from empirical._studies.output import publish
@@ -27,30 +27,35 @@ _FIGURES = {"Authors' LeNet": "04", "LeNet": "04", "Wide": "04", "CNN": "14"}
 _FIGURES |= {"ResNet": "13", "OVAL": "13"}
 _TABLES = {"Wide": 1, "ResNet": 2, "OVAL": 2}
 _FACTORS = ("bending", "roughness")
+_COMPARED = {"radius": "r", "isoperimetric_saturation": "isoperimetric saturation"}
+_COMPARED |= {"tau_over_flat": "τ"} | {name: name for name in _FACTORS}
 _PANELS = ("psi", "tau", "radius", "isoperimetric_saturation")
 
 
 def write_image_findings(
     study: Study, outcomes: Sequence[Outcome], gap: pd.DataFrame | None = None
 ) -> None:
+    firsts = [outcome for outcome in outcomes if not outcome.seed]
     tables = {
         "Saturation: τ against flat": pd.DataFrame(map(_saturation, outcomes)),
         "Geometry: radius, spikes and curvature": pd.DataFrame(map(_geometry, outcomes)),
         "Shape: bending, roughness and the survey's ψ/2γ": pd.DataFrame(map(_shape, outcomes)),
         "Defences: each over the ordinary network, point by point": _defences(outcomes),
     }
+    if len(firsts) < len(outcomes):
+        tables["Seeds: means over the points and the training seeds"] = _over_seeds(outcomes)
     for number, group in _grouped(outcomes, _TABLES, 3).items():
         tables[f"Table {number}: accuracy, %"] = pd.DataFrame(map(_accuracy, group))
     if gap is not None:
         tables["Gap: the authors' records"] = gap.reset_index(names="ratio of means")
-    for name, group in _grouped(outcomes, _FIGURES, "").items():
+    for name, group in _grouped(firsts, _FIGURES, "").items():
         study.save_figure(f"figure-{name}", _box_plots(group))
     if gap is not None:
-        lenets = [outcome for outcome in outcomes if "LeNet" in outcome.family]
+        lenets = [outcome for outcome in firsts if "LeNet" in outcome.family]
         study.save_figure("figure-16", _accuracy_bars(lenets))
     else:
         study.save_figure("figure-15", draw_rows(image_rows(outcomes[0].run)[:3]))
-    publish(study, tables, {outcome.name: outcome.run for outcome in outcomes})
+    publish(study, tables, {outcome.name: outcome.run for outcome in firsts})
 
 
 def _grouped(
@@ -110,25 +115,40 @@ def _shape(outcome: Outcome) -> dict[str, object]:
     return row
 
 
+def _families(outcomes: Sequence[Outcome]) -> Iterator[list[list[Outcome]]]:
+    """For each family, the outcomes of each of its regimes, which differ in their seed."""
+    for _, family in groupby(outcomes, lambda outcome: outcome.family):
+        yield [list(seeds) for _, seeds in groupby(family, lambda outcome: outcome.regime)]
+
+
 def _defences(outcomes: Sequence[Outcome]) -> pd.DataFrame:
-    quantities = {"radius": "r", "isoperimetric_saturation": "isoperimetric saturation"}
-    quantities |= {"tau_over_flat": "τ"} | {name: name for name in _FACTORS}
-    table = []
-    for _, (ordinary, *defended) in groupby(outcomes, lambda outcome: outcome.family):
-        for outcome in defended:
-            ratios = _ratios(ordinary.roughness, outcome.roughness)
-            ratios |= _ratios(ordinary.run, outcome.run)
-            named = {name: ratios.get(key, np.nan) for key, name in quantities.items()}
-            table.append({"network": outcome.name} | named)
-    return pd.DataFrame(table)
+    return pd.DataFrame(
+        _compared(ordinary, seeds, "ratio")
+        for ordinary, *defended in _families(outcomes)
+        for seeds in defended
+    )
 
 
-def _ratios(first: Measurement | None, second: Measurement | None) -> dict[str, Estimate]:
-    with suppress(InputError):  # A tiny study may have no two points in common.
-        if first and second:
-            rows = compare([first, second]).table.set_index("quantity")
-            return {key: Estimate(*row[["ratio", "low", "high"]]) for key, row in rows.iterrows()}
-    return {}
+def _over_seeds(outcomes: Sequence[Outcome]) -> pd.DataFrame:
+    every = chain.from_iterable(_families(outcomes))
+    return pd.DataFrame(_compared(seeds, seeds, "value") for seeds in every if len(seeds) > 1)
+
+
+def _compared(
+    baseline: list[Outcome], seeds: list[Outcome], column: Literal["ratio", "value"]
+) -> dict[str, object]:
+    """The seeds' ratios to the baseline, or their own values, at the points that all share."""
+    found: dict[str, Estimate] = {}
+    for kind in ("roughness", "run"):
+        first, second = ([getattr(one, kind) for one in group] for group in (baseline, seeds))
+        with suppress(InputError):  # A tiny study may have no two points in common.
+            if all(first + second):
+                result = compare({"baseline": first, "own": second})
+                rows = (result.table if column == "ratio" else result.values).query("run == 'own'")
+                cells = rows[[column, "low", "high"]].itertuples(index=False)
+                found |= zip(rows["quantity"], map(Estimate._make, cells), strict=True)
+    named = {name: found.get(key, np.nan) for key, name in _COMPARED.items()}
+    return {"network": seeds[0].recipe} | named
 
 
 def _accuracy(outcome: Outcome) -> dict[str, object]:

@@ -41,9 +41,10 @@ _SIGMA = 0.4
 def run(study: Study) -> None:
     train, test = study.examples("mnist", "train"), study.examples("mnist", "test")
     steps = [
-        partial(_own, study, architecture, regime, train, test)
+        partial(_own, study, architecture, regime, seed, train, test)
         for architecture, regimes in _PUBLISHED_ACCURACY.items()
         for regime in regimes
+        for seed in range(study.choose(quick=1, laptop=3, paper=1))
     ]
     steps += [partial(_authors, study, regime, test) for regime in records.FILES]
     outcomes = shared_out(steps)
@@ -66,24 +67,30 @@ def _authors(study: Study, regime: Regime, test: Examples) -> Outcome:
 
 
 def _own(
-    study: Study, architecture: str, regime: Regime, train: Examples, test: Examples
+    study: Study, architecture: str, regime: Regime, seed: int, train: Examples, test: Examples
 ) -> Outcome:
     workload = study.choose(
         quick=Workload(3, 0, 0.25, 200, 20, surveyed=100),
         laptop=Workload(200, 20, 0.12, attacked=250, with_roughness=50, surveyed=2000),
         paper=PAPER_WORKLOAD,
     )
-    name, model = f"{architecture}-{regime}", _network(study, architecture, regime, train)
-    outcome = examined(study, name, model, test, workload, _SIGMA)
+    model = _network(study, architecture, regime, seed, train)
+    outcome = examined(study, _name(architecture, regime, seed), model, test, workload, _SIGMA)
     published = _PUBLISHED_ACCURACY[architecture][regime]
-    return outcome(_FAMILIES[architecture], regime, published_accuracy=published)
+    return outcome(_FAMILIES[architecture], regime, published_accuracy=published, seed=seed)
 
 
-def _network(study: Study, architecture: str, regime: Regime, train: Examples) -> nn.Module:
-    name, build = f"{architecture}-{regime}", ARCHITECTURES[architecture]
+def _name(architecture: str, stage: str, seed: int) -> str:
+    return f"{architecture}-{stage}" + (f"-seed-{seed}" if seed else "")
+
+
+def _network(
+    study: Study, architecture: str, regime: Regime, seed: int, train: Examples
+) -> nn.Module:
+    name, build = _name(architecture, regime, seed), ARCHITECTURES[architecture]
     protocol = protocol_for(build())
     if study.preset == "paper":
-        return trained(study, name, build, train, protocol.recipe, protocol.objective(regime))
+        return trained(study, name, build, train, protocol.recipe, protocol.objective(regime), seed)
 
     # Every regime goes on from the same ordinary start, for the same number of steps.
     epochs = 1 if study.preset == "laptop" else 0.02
@@ -91,8 +98,8 @@ def _network(study: Study, architecture: str, regime: Regime, train: Examples) -
     if study.preset == "quick":
         # RMSprop's first steps are ten times its rate, and so few steps cannot mend the damage.
         recipe = replace(recipe, rate=recipe.rate / 4)
-    ordinary = protocol.objective("ordinary")
-    start = trained(study, f"{architecture}-start", build, train, recipe, ordinary)
+    ordinary = replace(protocol.objective("ordinary"), mixed=True)
+    start = trained(study, _name(architecture, "start", seed), build, train, recipe, ordinary, seed)
     recipe = replace(recipe, epochs=epochs)
-    objective = replace(protocol.objective(regime), attack_steps=5)
-    return trained(study, name, lambda: copy.deepcopy(start), train, recipe, objective)
+    objective = replace(protocol.objective(regime), attack_steps=5, mixed=True)
+    return trained(study, name, lambda: copy.deepcopy(start), train, recipe, objective, seed)

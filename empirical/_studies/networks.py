@@ -39,10 +39,16 @@ class Outcome:
     published_accuracy: float | None = None
     roughness: Measurement | None = None
     survey: Survey | None = None
+    seed: int = 0
+    """Of the training."""
+
+    @property
+    def recipe(self) -> str:
+        return f"{self.family}, {self.regime}"
 
     @property
     def name(self) -> str:
-        return f"{self.family}, {self.regime}"
+        return f"{self.recipe}, seed {self.seed}" if self.seed else self.recipe
 
 
 @dataclass(frozen=True)
@@ -85,9 +91,10 @@ def trained(
     examples: Examples,
     recipe: Recipe,
     loss: Loss = cross_entropy,
+    seed: int = 0,
 ) -> nn.Module:
     """The network that ``build`` gives, once trained. Its weights are kept in ``networks``."""
-    with seeded(0):
+    with seeded(seed):
         model = build().to(study.device)
     file = study.out / "networks" / f"{name}.safetensors"
     if file.exists():
@@ -95,7 +102,7 @@ def trained(
     else:
         study.say(f"Training {name}")
         files = file, study.checkpoint(name)
-        train_in_place(model, examples, recipe, loss, files, 0, study.executor, study.progress)
+        train_in_place(model, examples, recipe, loss, files, seed, study.executor, study.progress)
     return model.eval()
 
 

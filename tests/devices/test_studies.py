@@ -60,7 +60,7 @@ def data(tmp_path, monkeypatch):
     monkeypatch.setattr(Study, "examples", examples)
     wide = {"wrn28-10": {"ordinary": 94.64, "light noise": 91.22}}
     monkeypatch.setattr(cifar10, "_PUBLISHED_ACCURACY", wide)
-    monkeypatch.setattr(cifar10, "_FINE_TUNED", {"fgsm": 1})
+    monkeypatch.setattr(cifar10, "_SHORT_TRAININGS", {("resnet20", "pgd"): (1, 0.01)})
     own = {"lenet": {"ordinary": 99.0}, "cnn": {"fgsm": 98.65}}
     monkeypatch.setattr(mnist, "_PUBLISHED_ACCURACY", own)
     monkeypatch.setattr(records, "FILES", {"ordinary": records.FILES["ordinary"]})

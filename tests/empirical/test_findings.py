@@ -15,6 +15,7 @@ from empirical._studies.networks import Outcome, Workload, measured
 from empirical._studies.study import Study
 
 DIM, COUNT, CURVATURE = 64, 12, 0.15
+SEEDS_WALLS = (0.3, 0.6, 1.2)
 pytestmark = pytest.mark.filterwarnings("ignore:The model gets 0%")
 
 
@@ -51,6 +52,10 @@ def tables(tmp_path_factory):
         outcomes.append(
             Outcome("ResNet", regime, run, accuracies(model, images, COUNT, 0.01, 0.01))
         )
+    for seed, distance in enumerate(SEEDS_WALLS):
+        model = as_image_network(ht.HalfSpace(dim=DIM, distance=distance))
+        run = measured(study, f"seed-{seed}", model, images, Workload(COUNT, 0, 0.05))
+        outcomes.append(Outcome("ResNet", "lucky", run, outcomes[0].accuracy, seed=seed))
     write_image_findings(study, outcomes)
     assert {file.stem for file in study.out.glob("figures/*")} == {"figure-13", "figure-15"}
     return {file.stem: pd.read_csv(file, index_col=0) for file in study.out.glob("tables/*.csv")}
@@ -70,7 +75,7 @@ def test_a_wall_reads_flat_and_a_sphere_does_not(tables):
 
 def test_a_network_that_gets_no_point_right_keeps_its_row(tables):
     saturation = tables["saturation"]
-    assert list(saturation["points with τ"]) == ["12 of 12"] * 3 + ["0 of 12"]
+    assert list(saturation["points with τ"]) == ["12 of 12"] * 3 + ["0 of 12"] + ["12 of 12"] * 3
     assert saturation.loc["ResNet, untrained", "τ over flat"] == "–"
 
 
@@ -86,6 +91,15 @@ def test_a_farther_wall_enlarges_r_and_leaves_tau(tables):
     assert allows(farther["r"], 1.5)
     assert not allows(farther["r"], 1)
     assert allows(farther["τ"], 1)
+
+
+def test_a_verdict_allows_for_the_luck_of_training(tables):
+    """On average these walls are as far as the farther one, but three seeds cannot show it."""
+    radius = tables["defences"]["r"]["ResNet, lucky"]
+    assert float(radius.split()[0]) == pytest.approx(1.5, rel=0.1)
+    assert allows(radius, 1)
+    assert list(tables["seeds"].index) == ["ResNet, lucky"]
+    assert allows(tables["seeds"]["τ"]["ResNet, lucky"], 1)
 
 
 def test_an_attack_succeeds_when_it_can_reach_the_wall(tables):

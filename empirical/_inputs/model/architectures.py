@@ -120,5 +120,6 @@ ARCHITECTURES: dict[str, Callable[[], nn.Module]] = {
     "lenet": LeNet,
     "cnn": CNN,
     **{f"resnet{depth}": partial(ResNet, depth) for depth in (20, 32, 44, 56)},
+    "wrn10-2": partial(WideResNet, 10, 2),
     "wrn28-10": WideResNet,
 }

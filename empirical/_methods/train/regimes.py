@@ -1,11 +1,13 @@
 """The training regimes, each a loss for `fit`."""
 
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from typing import Literal
 
 import torch
 from torch import nn
 
+from empirical._engine.devices import mixed_precision
 from empirical._methods.train.perturbations import first_wrong_step, flipped_and_cropped, pgd
 from empirical._work.fitting import cross_entropy, evaluating
 
@@ -21,10 +23,16 @@ class Objective:
     penalty: float = 4.0
     """The weight of mean ψ in the ``heat`` regime."""
     augment: bool = False
+    mixed: bool = field(default=False, repr=False)
+    """Whether to use `mixed_precision`. A checkpoint stores the repr, and resumes either way."""
 
     def __call__(
         self, model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor
     ) -> torch.Tensor:
+        with mixed_precision(inputs.device) if self.mixed else nullcontext():
+            return self._loss(model, inputs, labels)
+
+    def _loss(self, model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         if self.augment:
             inputs = flipped_and_cropped(inputs)
         match self.regime:
