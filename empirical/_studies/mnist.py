@@ -55,7 +55,7 @@ def run(study: Study) -> None:
 def _authors(study: Study, regime: Regime, test: Examples) -> Outcome:
     workload = study.choose(
         quick=Workload(4, 1, 0.25, 200, 20, with_roughness=2, surveyed=100),
-        laptop=Workload(1000, 50, 0.12, attacked=250, with_roughness=50, surveyed=2000),
+        laptop=Workload(300, 50, 0.12, attacked=250, with_roughness=25, surveyed=2000),
         paper=PAPER_WORKLOAD,
     )
     name, model = f"authors-{regime}", records.network(study, regime)
@@ -71,7 +71,7 @@ def _own(
 ) -> Outcome:
     workload = study.choose(
         quick=Workload(3, 0, 0.25, 200, 20, surveyed=100),
-        laptop=Workload(200, 20, 0.12, attacked=250, with_roughness=50, surveyed=2000),
+        laptop=Workload(30, 20, 0.12, attacked=100, with_roughness=6, surveyed=1000),
         paper=PAPER_WORKLOAD,
     )
     model = _network(study, architecture, regime, seed, train)
