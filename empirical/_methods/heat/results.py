@@ -10,7 +10,7 @@ from empirical._methods.heat.tally import Quantity
 from empirical._methods.heat.tuning import TUNING
 from empirical._runs.flat import saturation_exponent, sphere_curvature, step_factor
 from empirical._runs.status import Status
-from empirical._runs.summary import exact_interval
+from heattheory._numerics.sampling import clopper_pearson
 
 _UNRESOLVED = Status.FAILED.because(
     "the margin nears 0 on moves too short to follow; pass steps for a finite grid"
@@ -95,7 +95,7 @@ def saturation_row(
 
 def _allow_for_unseen_misses(row: Row, families: int) -> None:
     """Near ψ = 1 it is the paths that do not hit which are few, and there may be none at all."""
-    binomial_low = exact_interval(row["psi"] * families, families)[0]
+    binomial_low = clopper_pearson(row["psi"] * families, families, 0.95)[0]
     row.update(psi_se=max(row["psi_se"], 1 / families), psi_low=min(row["psi_low"], binomial_low))
 
 
