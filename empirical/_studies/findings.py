@@ -148,7 +148,7 @@ def _compared(
                 cells = rows[[column, "low", "high"]].itertuples(index=False)
                 found |= zip(rows["quantity"], map(Estimate._make, cells), strict=True)
     named = {name: found.get(key, np.nan) for key, name in _COMPARED.items()}
-    return {"network": seeds[0].recipe} | named
+    return {"network": seeds[0].recipe, **named}
 
 
 def _accuracy(outcome: Outcome) -> dict[str, object]:
