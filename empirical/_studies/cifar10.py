@@ -103,10 +103,10 @@ def _competition_outcome(study: Study, family: str, model: Any, test: Examples) 
 def _outcome(
     study: Study, architecture: str, regime: str, train: Examples, test: Examples
 ) -> Outcome:
-    small = architecture == "resnet20"
+    is_paired = architecture in {name for name, _ in _SHORT_TRAININGS}
     workload = study.choose(
         quick=Workload(2, 0, 0.3, 100, surveyed=20),
-        laptop=Workload(100, 4 * small, 0.12, 1000, 50 * small, with_roughness=20, surveyed=2000),
+        laptop=Workload(100, 4 * is_paired, 0.12, 2000, 100 * is_paired, 20, surveyed=2000),
         paper=PAPER_WORKLOAD,
     )
     name = _name(study, architecture, regime)

@@ -44,7 +44,8 @@ def run(study: Study) -> None:
         partial(_own, study, architecture, regime, seed, train, test)
         for architecture, regimes in _PUBLISHED_ACCURACY.items()
         for regime in regimes
-        for seed in range(study.choose(quick=1, laptop=3, paper=1))
+        # No claim of the paper concerns the heat regime, so it needs no further seeds.
+        for seed in range(3 if study.preset == "laptop" and regime != "heat" else 1)
     ]
     steps += [partial(_authors, study, regime, test) for regime in records.FILES]
     outcomes = shared_out(steps)
@@ -55,7 +56,7 @@ def run(study: Study) -> None:
 def _authors(study: Study, regime: Regime, test: Examples) -> Outcome:
     workload = study.choose(
         quick=Workload(4, 1, 0.25, 200, 20, with_roughness=2, surveyed=100),
-        laptop=Workload(300, 50, 0.12, attacked=250, with_roughness=25, surveyed=2000),
+        laptop=Workload(300, 50, 0.12, attacked=250, with_roughness=15, surveyed=2000),
         paper=PAPER_WORKLOAD,
     )
     name, model = f"authors-{regime}", records.network(study, regime)

@@ -99,10 +99,10 @@ def account_for_gap(study: Study, test: Examples, outcomes: Sequence[Outcome]) -
 def _gap(study: Study, test: Examples, outcome: Outcome) -> dict[str, Estimate]:
     regime: Regime = outcome.regime  # type: ignore[assignment]
     model, theirs = network(study, regime), read_records(study, regime)
-    workload = Workload(study.choose(quick=4, laptop=100, paper=1000), 0, 0.12)
+    workload = Workload(study.choose(quick=4, laptop=50, paper=1000), 0, 0.12)
     radius = radii(study, regime, model, test.first(len(outcome.run.table)))
     walks = measured(study, f"authors-{regime}-200-steps", model, test, workload, radius, steps=200)
-    count = study.choose(quick=2, laptop=25, paper=200)
+    count = study.choose(quick=2, laptop=15, paper=200)
     rerun = study.table(
         f"search-{regime}", partial(_rerun_search, study, model, test, theirs.head(count))
     )
