@@ -118,7 +118,7 @@ def _outcome(
 
 
 def _name(study: Study, architecture: str, regime: str) -> str:
-    """A short training names its length, so that a folder never mixes up two of them."""
+    """A short training names its length, which keeps it apart from earlier releases' networks."""
     name = f"{architecture}-{regime.replace(' ', '-')}"
     if study.preset == "paper" or (architecture, regime) not in _SHORT_TRAININGS:
         return name

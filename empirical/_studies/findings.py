@@ -14,8 +14,15 @@ from empirical._errors import InputError
 from empirical._report.charts import draw_distribution
 from empirical._report.gallery import draw_rows, image_rows
 from empirical._runs.compare import compare
-from empirical._runs.comparison import QUANTITIES, over_flat, percent, points_of, spread_of
-from empirical._runs.summary import Estimate, mean_saturation, typical
+from empirical._runs.comparison import (
+    QUANTITIES,
+    over_flat,
+    paired_logs,
+    percent,
+    points_of,
+    spread_of,
+)
+from empirical._runs.summary import Estimate, mean_saturation, typical, typical_ratio
 from empirical._studies.networks import Outcome
 from empirical._studies.output import publish
 from empirical._studies.study import Study
@@ -43,7 +50,9 @@ def write_image_findings(
         "Defences: each over the ordinary network, point by point": _defences(outcomes),
     }
     if len(firsts) < len(outcomes):
-        tables["Seeds: means over the points and the training seeds"] = _over_seeds(outcomes)
+        tables["Seeds: geometric means over the points and the training seeds"] = _over_seeds(
+            outcomes
+        )
     for number, group in _grouped(outcomes, _TABLES, 3).items():
         tables[f"Table {number}: accuracy, %"] = pd.DataFrame(map(_accuracy, group))
     if gap is not None:
@@ -131,7 +140,8 @@ def _defences(outcomes: Sequence[Outcome]) -> pd.DataFrame:
 
 def _over_seeds(outcomes: Sequence[Outcome]) -> pd.DataFrame:
     every = chain.from_iterable(_families(outcomes))
-    return pd.DataFrame(_compared(seeds, seeds, "value") for seeds in every if len(seeds) > 1)
+    table = pd.DataFrame(_compared(seeds, seeds, "value") for seeds in every if len(seeds) > 1)
+    return table.rename(columns={"τ": "τ over flat"})
 
 
 def _compared(
@@ -145,8 +155,13 @@ def _compared(
             if all(first + second):
                 result = compare({"baseline": first, "own": second})
                 rows = (result.table if column == "ratio" else result.values).query("run == 'own'")
+                rows = rows[rows["quantity"].isin(_FACTORS) == (kind == "roughness")]
                 cells = rows[[column, "low", "high"]].itertuples(index=False)
                 found |= zip(rows["quantity"], map(Estimate._make, cells), strict=True)
+    if found and "radius" not in found and len(seeds) == 1:
+        # `compare` cannot know that the authors' radii, which are given, were found at one volume.
+        before, after = (points_of(group[0].run) for group in (baseline, seeds))
+        found["radius"] = typical_ratio(paired_logs(before, after, "radius"))
     named = {name: found.get(key, np.nan) for key, name in _COMPARED.items()}
     return {"network": seeds[0].recipe, **named}
 
@@ -157,6 +172,8 @@ def _accuracy(outcome: Outcome) -> dict[str, object]:
         "network": outcome.name,
         "published": outcome.published_accuracy,
         "clean": Estimate(100 * clean.accuracy, 100 * clean.low, 100 * clean.high),
+        "its points": clean.points,
+        "points of the other tests": others[0].points if others else None,
     }
     return row | {test.test: round(100 * test.accuracy, 1) for test in others}
 

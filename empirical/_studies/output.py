@@ -8,6 +8,7 @@ import pandas as pd
 from empirical._report.page import cell_text
 from empirical._report.write import write_report
 from empirical._runs.result import Measurement
+from empirical._runs.schema import ESTIMATOR
 from empirical._runs.summary import Estimate
 from empirical._store.files import write_whole
 from empirical._studies.study import Study
@@ -42,6 +43,11 @@ def publish(study: Study, tables: dict[str, pd.DataFrame], runs: dict[str, Measu
     """The findings of a study of saturations, and the report on its runs."""
     findings = Findings(study)
     findings.say("Brackets hold 95% intervals.")
+    if older := [name for name, run in runs.items() if (run.table["estimator"] < ESTIMATOR).any()]:
+        findings.say(
+            f"An earlier estimator, which can underestimate ψ, measured some points of "
+            f"{'; '.join(older)}. To replace them, run the study in a new folder."
+        )
     for title, table in tables.items():
         findings.table(title, table)
     write_report(runs, study.out / "report.html", title=f"The {study.name} study")

@@ -12,6 +12,7 @@ import empirical
 import heattheory as ht
 from benchmarks import coverage, families, published
 from empirical._methods.heat import pilot, shifts
+from empirical._methods.heat.sampling import favour_shifts
 from empirical._methods.heat.tuning import TUNING
 from empirical._runs import flat as curvature
 
@@ -82,7 +83,10 @@ def test_plain_draws_keep_their_share_where_faces_go_unseen(monkeypatch, family,
     """Of 128 gradients, about 25 stand alone among 100 faces, and 3 are needed. A false alarm has
     a chance below 1e-5."""
     for proposal, owner in proposals_for(monkeypatch, family, 200, 4):
-        assert proposal.is_share_fixed[owner] == has_unseen_faces
+        proposal.tilted_share[owner], ones = 0.5, np.ones(len(proposal.tilted_share))
+        favour_shifts(proposal, tilted=ones, whole=ones, growth=2 * ones)
+        assert (proposal.tilted_share[owner] == 0.5) == has_unseen_faces
+        assert not (has_unseen_faces and proposal.tilted.level_counts[owner])
 
 
 @pytest.mark.parametrize("few_gradients", [TUNING.few_gradients, 0])

@@ -1,5 +1,6 @@
 """The image studies' tables, on boundaries whose values are known."""
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -99,9 +100,22 @@ def test_a_verdict_allows_for_the_luck_of_training(tables):
     assert float(radius.split()[0]) == pytest.approx(1.5, rel=0.1)
     assert allows(radius, 1)
     assert list(tables["seeds"].index) == ["ResNet, lucky"]
-    assert allows(tables["seeds"]["τ"]["ResNet, lucky"], 1)
+    assert allows(tables["seeds"]["τ over flat"]["ResNet, lucky"], 1)
 
 
 def test_an_attack_succeeds_when_it_can_reach_the_wall(tables):
     attacked = tables["table-2"]["PGD, L2 0.5"]
     assert (attacked["ResNet, ordinary"], attacked["ResNet, farther"]) == (0, 100)
+
+
+def test_given_radii_have_a_ratio_and_old_rows_are_pointed_out(tmp_path):
+    study = Study("walls", tmp_path, "quick", None, torch.device("cpu"))
+    images, outcomes = Examples(torch.zeros(3, 1, 8, 8), torch.zeros(3, dtype=torch.long)), []
+    for regime, radius in (("ordinary", 1.0), ("farther", 2.0)):
+        model = as_image_network(ht.HalfSpace(dim=DIM, distance=0.3 * radius))
+        run = measured(study, regime, model, images, Workload(3, 0, 0.3), np.full(3, radius))
+        outcomes.append(Outcome("ResNet", regime, run, accuracies(model, images, 0, 0, 0)))
+    outcomes[0].run.table["estimator"] = 1
+    write_image_findings(study, outcomes)
+    assert pd.read_csv(tmp_path / "tables/defences.csv")["r"][0].startswith("2.000")
+    assert "some points of ResNet, ordinary. To" in (tmp_path / "findings.md").read_text()

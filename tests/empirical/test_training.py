@@ -256,3 +256,16 @@ def test_bad_training_is_refused(cli, tmp_path, monkeypatch, arguments, message)
     status, printed = cli("train", "--out", "net.safetensors", *arguments)
     assert (status, message in printed) == (2, True), printed
     assert Path("precious.safetensors").read_text() == "mine"
+
+
+@pytest.mark.parametrize("regime", get_args(Regime))
+def test_mixed_precision_gives_nearly_the_same_gradient(monkeypatch, regime):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
+    gradients = []
+    for mixed in (False, True):
+        torch.manual_seed(0)
+        model, inputs = nn.Linear(8, 3), torch.randn(256, 8)
+        Objective(regime, 0.1, mixed=mixed)(model, inputs, inputs[:, :3].argmax(dim=1)).backward()
+        gradients.append(model.weight.grad)
+    change = (gradients[1] - gradients[0]).norm() / gradients[0].norm()
+    assert change == 0 if regime == "heat" else 0 < change < 0.1

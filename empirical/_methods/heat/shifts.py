@@ -37,8 +37,8 @@ class Directions(NamedTuple):
     reach: Floats
     """The share of the wrong endpoints that lie about in each direction."""
     missed: float = 0.0
-    """The share of the boundary's faces that were not seen. Good and Turing's estimate of it is
-    the share of the independent samples whose gradient resembles no other."""
+    """The gradients that resemble no other, as a share of the first level's samples. As in Good
+    and Turing's rule, it is a rough guide to the share of the faces that were not seen."""
 
 
 def make_proposal(

@@ -29,7 +29,9 @@ class Objective:
     def __call__(
         self, model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor
     ) -> torch.Tensor:
-        with mixed_precision(inputs.device) if self.mixed else nullcontext():
+        # The heat penalty rests on small margins, and rounding them distorts its gradient.
+        is_mixed = self.mixed and self.regime != "heat"
+        with mixed_precision(inputs.device) if is_mixed else nullcontext():
             return self._loss(model, inputs, labels)
 
     def _loss(self, model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
