@@ -70,9 +70,10 @@ def _authors(study: Study, regime: Regime, test: Examples) -> Outcome:
 def _own(
     study: Study, architecture: str, regime: Regime, seed: int, train: Examples, test: Examples
 ) -> Outcome:
+    images = 30 if architecture == "lenet" else 20  # The CNN is slower.
     workload = study.choose(
         quick=Workload(3, 0, 0.25, 200, 20, surveyed=100),
-        laptop=Workload(30, 20, 0.12, attacked=100, with_roughness=6, surveyed=1000),
+        laptop=Workload(images, 20, 0.12, attacked=100, with_roughness=images // 5, surveyed=1000),
         paper=PAPER_WORKLOAD,
     )
     model = _network(study, architecture, regime, seed, train)
