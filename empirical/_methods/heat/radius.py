@@ -50,7 +50,8 @@ def find_radii(cohort: Cohort, owners: Integers, volume: float, keys: Keys) -> R
 
 def _descend(cohort: Cohort, owners: Integers, start: Floats, volume: float, keys: Keys) -> Radii:
     count, levels = len(cohort), np.log(volume) / -np.log(SPLITS)
-    size = SPLITS * round(max(TUNING.rays_a_level * (levels - 1), TUNING.fewest_rays) / SPLITS)
+    needed = TUNING.rays_a_level * (levels - 1) * max(1, levels / TUNING.deep_levels) ** 2
+    size = SPLITS * round(max(needed, TUNING.fewest_rays) / SPLITS)
     radius, slope, mass = start.copy(), np.full(count, TUNING.first_slope), np.ones(count)
     if not len(owners):
         return Radii(radius, slope)
