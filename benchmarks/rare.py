@@ -32,7 +32,7 @@ from empirical._work.worker import CohortWorker, own_torch_state
 IMAGES = {1e-2: 30, 1e-4: 30, 1e-6: 20}
 FIRST_WAVE, DRAWS, PEER_SAMPLES = 1000, 3000, 2000
 """Our draws in the first wave and in all, and the peer's samples at each level."""
-PEER_IMAGES, PEER_SEEDS = 3, 16
+PEER_IMAGES, PEER_SEEDS = 6, 32
 
 
 @dataclass(frozen=True)
