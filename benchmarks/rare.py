@@ -84,7 +84,11 @@ def peer(problem: Problem, position: int, sigma: float) -> pd.DataFrame:
         method = ot.SubsetSampling(ot.ThresholdEvent(margin, ot.LessOrEqual(), 0.0))
         method.setBlockSize(PEER_SAMPLES // 10)
         method.setMaximumOuterSampling(10)
-        method.run()
+        try:
+            method.run()
+        except TypeError as error:  # Its own estimate of its variance can come out negative.
+            print(f"  OpenTURNS failed on image {position}, seed {seed}: {error}", flush=True)
+            continue
         gamma = method.getResult().getProbabilityEstimate()
         rows.append({"gamma": gamma, "evaluations": function.getEvaluationCallsNumber()})
     return pd.DataFrame(rows)
