@@ -186,7 +186,7 @@ class Tuning:
     fewest_rays: int = 256
     """The rays grow with the number of levels, which keeps the error of log μ near 0.3."""
     deep_levels: float = 7.0
-    """Past this many levels the rays share so many ancestors that they must grow faster."""
+    """Past this many levels the rays grow faster, or that error is 0.44 on the LeNet at 10⁻⁶."""
     volume_tolerance: float = 1.75
     """A radius is given up when μ is clearly more than this factor from the wanted volume."""
     radius_attempts: int = 6
