@@ -15,12 +15,16 @@ Model = Callable[[torch.Tensor], torch.Tensor]
 SLAB_WIDTH = 0.05
 """In units of √t: a walk of 400 steps would often jump over it."""
 STEEPEST = 1000.0
+APEX = 0.5
+"""The cone's distance. It is so near that most paths that hit do so early, and end right again."""
 
 # Each maps a point and its distance from the boundary to a margin of that sign.
 DISTORTIONS: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "cubed": lambda points, distance: 1e-6 * distance**3,
     "saturated": lambda points, distance: 1e3 * torch.tanh(4 * distance),
     "uneven": lambda points, distance: distance * torch.exp(1.5 * torch.sin(2 * points[:, 1])),
+    # As in a network that normalises its input, the margin moves fastest early in a path.
+    "cone": lambda points, distance: distance / (APEX**2 + points.square().sum(dim=1)).sqrt(),
 }
 
 
@@ -58,6 +62,12 @@ def _shape(kind: str, dim: int, volume: float) -> Any:
         return ht.Ball(dim=dim, distance=0, radius=bend).at_volume(volume, radius=radius)
     if kind == "hollow":
         return ht.BallExterior(dim=dim, distance=0, radius=bend).at_volume(volume, radius=radius)
+    if kind == "cone":
+
+        def cone(angle: float) -> ht.Cone:
+            return ht.Cone(dim=dim, distance=APEX, angle=angle)
+
+        return cone(optimize.brentq(lambda a: cone(a).relative_volume(radius) - volume, 0.1, np.pi))
     distance = float(ht.cap_height(dim=dim, volume=volume) * radius)
     if kind == "slab":  # It starts where the half-space of that μ would.
         return ht.Slab(dim=dim, distance=distance, width=SLAB_WIDTH)

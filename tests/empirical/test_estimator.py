@@ -37,17 +37,18 @@ def pooled_z(table, name, exact):
         ("cubed", 64, 0.01),
         ("saturated", 64, 0.1),
         ("uneven", 2, 0.1),
+        ("cone", 24, 0.03),
         ("slab", 2, 0.1),
         ("rivals-2", 64, 0.01),
         ("rivals-100", 128, 0.1),
     ],
 )
 def test_intervals_cover_exact_values(family, dim, volume):
-    """At 95% coverage, the 30 binomial tests together fail at most 1% of the time."""
+    """At 95% coverage, the 33 binomial tests together fail at most 1% of the time."""
     rows = coverage.run_cell(family, dim, volume, 32, rtol=0.2)
     assert (rows["status"] == "ok").all()
     for name in ("psi_covered", "tau_covered", "mu_within"):
-        assert coverage.binomial_p_value(rows[name]) > 0.01 / 30
+        assert coverage.binomial_p_value(rows[name]) > 0.01 / 33
 
 
 def test_error_bars_that_are_30_percent_too_small_are_rejected():
@@ -100,6 +101,46 @@ def test_each_face_gets_a_shift_where_hits_are_rare(monkeypatch, few_gradients):
     assert (np.mean([law.counts[owner] for law, owner in laws]) > 9.75) == (few_gradients > 0)
 
 
+def turning_margin(first, second, rest):
+    """Depends on the direction of the input, and on another one as the input grows.
+
+    ``rest`` is the mean square of the other coordinates, which is close to the time.
+    """
+    size = 0.02 + rest
+    return 3.2 - (first * size.log().cos() + second * size.log().sin()) / size.sqrt()
+
+
+def turning_psi(dim, steps, walks):
+    """By plain walks of the three numbers that the margin reads."""
+    generator = np.random.default_rng(0)
+    plane, squares, hit = np.zeros((2, walks)), np.zeros(walks), np.zeros(walks, bool)
+    for _ in range(steps):
+        plane += generator.normal(size=plane.shape) / steps**0.5
+        squares = generator.noncentral_chisquare(dim - 2, squares * steps) / steps
+        hit |= turning_margin(*torch.tensor(plane), torch.tensor(squares / (dim - 2))).numpy() <= 0
+    return hit.mean()
+
+
+def test_hits_that_the_end_of_a_path_gives_no_sign_of(monkeypatch):
+    """False alarm 6e-5. The negative control is a pilot that does not look at early times."""
+    dim, steps, walks, count = 32, 40, 400_000, 12
+    exact = turning_psi(dim, steps, walks)
+
+    def model(points):
+        margin = turning_margin(*points[:, :2].T, points[:, 2:].square().mean(dim=1))
+        return torch.stack([margin, 0 * margin], dim=1)
+
+    def z_score():
+        options = {"time": 1, "steps": steps, "rtol": 0.2}
+        table = empirical.hitting_probability(model, np.zeros((count, dim)), **options).table
+        variance = (table["psi_se"] ** 2).mean() / count + exact / walks
+        return (table["psi"].mean() - exact) / variance**0.5
+
+    assert abs(z_score()) < 4
+    monkeypatch.setattr(pilot, "hits_early", lambda found: np.zeros(count, bool))
+    assert z_score() < -4
+
+
 def test_exact_volume_of_many_rivals_against_plain_sampling():
     """False alarm 6e-5."""
     model, _, mu = families.build("rivals-10", 10, 0.1)
@@ -111,7 +152,7 @@ def test_exact_volume_of_many_rivals_against_plain_sampling():
 
 def test_coverage_test_rejects_the_uncorrected_walk():
     rows = coverage.run_cell("plane", 2, 0.01, 40, method="plain", steps=25)
-    assert coverage.binomial_p_value(rows["psi_covered"]) < 0.01 / 30
+    assert coverage.binomial_p_value(rows["psi_covered"]) < 0.01 / 33
 
 
 @pytest.mark.parametrize("steps", [1, 3, 200])

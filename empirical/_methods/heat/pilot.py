@@ -9,6 +9,7 @@ from empirical._engine.bridges import crossing_chances
 from empirical._engine.cohort import Cohort
 from empirical._engine.keys import Keys, child
 from empirical._methods.heat.dives import fit_gauges
+from empirical._methods.heat.early import hits_early
 from empirical._methods.heat.endpoints import SPLITS, Proposal
 from empirical._methods.heat.error_sets import ErrorSets, Samples
 from empirical._methods.heat.gauge import Gauge
@@ -49,7 +50,9 @@ def run_pilot(cohort: Cohort, owners: Integers, sigma: Floats, goal: Goal, keys:
     gauge, gamma, ones = fit_gauges(found), found.wrong_chance, np.ones(len(cohort))
     psi = _rough_psi(found, gauge)
     beyond = np.minimum(psi / 2, _MOST_BEYOND * gamma)
-    proposal, wrong_ends = _propose(found, psi, beyond, goal, child(keys, _SHIFT))
+    # Levels and shifts favour wrong ends, and would leave early hits to a few heavy draws.
+    is_early = hits_early(found)
+    proposal, wrong_ends = _propose(found, psi, beyond, goal, child(keys, _SHIFT), is_early)
     restarts, ball, in_ball = np.zeros(len(cohort), bool), None, gamma > 0
     if goal.with_volume:
         if cohort.dim > TUNING.low_dimension:
@@ -68,6 +71,7 @@ def run_pilot(cohort: Cohort, owners: Integers, sigma: Floats, goal: Goal, keys:
         np.full(len(cohort), goal.steps) if goal.steps else own_steps,
         restarts,
         gauge,
+        haste=np.where(is_early, TUNING.haste, 0),
         usual_weight=_usual_weight(wrong_ends, proposal),
         blind_stake=ones,
         audited_share=TUNING.located_share * ones,
@@ -77,17 +81,19 @@ def run_pilot(cohort: Cohort, owners: Integers, sigma: Floats, goal: Goal, keys:
 
 
 def _propose(
-    found: Exploration, chance: Floats, beyond: Floats, goal: Goal, keys: Keys
+    found: Exploration,
+    chance: Floats,
+    beyond: Floats,
+    goal: Goal,
+    keys: Keys,
+    is_plain: Flags | bool = False,
 ) -> tuple[Proposal, Samples]:
     """Where the pilot saw nothing wrong, aim only as deep as the goal needs."""
     seen = found.wrong_chance > 0
     unseen = found.reached / (TUNING.population * TUNING.plateau_tries)
-    return make_proposal(
-        found,
-        np.where(seen, chance, goal.atol * TUNING.deepest_share),
-        np.where(seen, beyond, unseen),
-        keys,
-    )
+    aims = np.where(seen, chance, goal.atol * TUNING.deepest_share), np.where(seen, beyond, unseen)
+    chance, beyond = np.where(is_plain, 1, aims)
+    return make_proposal(found, chance, beyond, keys)
 
 
 def _rough_psi(found: Exploration, gauge: Gauge) -> Floats:

@@ -12,6 +12,7 @@ from empirical._engine.arrays import Flags, Floats, Integers
 from empirical._engine.bridges import crossing_chances, halved
 from empirical._engine.keys import uniforms
 from empirical._methods.heat.audit import Audit
+from empirical._methods.heat.early import spans, time_fractions
 from empirical._methods.heat.endpoints import Proposal
 from empirical._methods.heat.error_sets import ErrorSets, Samples
 from empirical._methods.heat.gauge import Gauge
@@ -26,11 +27,12 @@ class Guess(Advice):
     owner: Integers
     stake: Floats
     """The path's weight over the usual weight of a hit."""
+    start: Floats
     duration: Floats
     distances: Floats
     """With the shape (intervals, 2 ends, rivals)."""
     variance: Floats
-    """The distance's variance in a unit of time, as the splits above have shown it."""
+    """The distance's variance over the gauge's, as the splits above have shown it."""
     freedom: Floats
     least_above: Floats
     """The least chance of the intervals that contain this one."""
@@ -47,6 +49,8 @@ class GuidedPolicy:
     steps: Integers
     restarts: Flags
     gauge: Gauge
+    haste: Floats
+    """For each point, how much faster its margin is taken to move early, as `early` defines it."""
     usual_weight: Floats
     """For each point, what a family that hits adds to ψ."""
     blind_stake: Floats
@@ -82,26 +86,31 @@ class GuidedPolicy:
         distances = np.stack([self._start(owner), self.gauge.distances(owner, ends.margins)], 1)
         stake = weight / self.usual_weight[owner]
         freedom = np.maximum(self.gauge.freedom[owner], 1)
-        return self._guess(owner, stake, ones, distances, ones, freedom, ones)
+        return self._guess(owner, stake, 0 * ones, ones, distances, ones, freedom, ones)
 
     def advise_halves(self, whole: Advice, fraction: Floats, margins: Floats) -> Guess:
         assert isinstance(whole, Guess)
         owner, rows, wrong = whole.owner, np.arange(len(whole)), margins.min(axis=1) <= 0
         inner = self.gauge.distances(owner, margins)
         left, right = whole.distances[rows, :, whole.nearest].T
-        surprise = inner[rows, whole.nearest] - left - fraction * (right - left)
-        seen = surprise**2 / (whole.duration * fraction * (1 - fraction))
+        owners = np.tile(owner, 2)
+        starts = np.concatenate([whole.start, whole.start + fraction * whole.duration])
+        durations = np.concatenate([fraction, 1 - fraction]) * np.tile(whole.duration, 2)
+        before, after = spans(self.haste[owners], starts, durations).reshape(2, -1)
+        surprise = inner[rows, whole.nearest] - left - before / (before + after) * (right - left)
+        seen = surprise**2 * (1 / before + 1 / after)
         variance = (whole.freedom * whole.variance + seen) / (whole.freedom + 1)
         guided = self.gauge.freedom[owner] > 0
         self.audit.record(owner, whole.chance, whole.least_above, wrong & guided)
-        leap = whole.distances[:, 0].min(axis=1) / np.sqrt(whole.duration * fraction)
+        leap = whole.distances[:, 0].min(axis=1) / np.sqrt(before)
         np.add.at(self.audit.leaps, owner[wrong & guided & (leap > TUNING.leap)], 1)
         # Beside a wrong node more hits are no surprise.
         least = np.where(wrong, 1, np.minimum(whole.least_above, whole.chance))
         return self._guess(
-            np.tile(owner, 2),
+            owners,
             np.tile(whole.stake, 2),
-            np.concatenate([fraction, 1 - fraction]) * np.tile(whole.duration, 2),
+            starts,
+            durations,
             halved(whole.distances, inner),
             np.tile(variance, 2),
             np.tile(whole.freedom + 1, 2),
@@ -133,19 +142,26 @@ class GuidedPolicy:
         self,
         owner: Integers,
         stake: Floats,
+        start: Floats,
         duration: Floats,
         distances: Floats,
         variance: Floats,
         freedom: Floats,
         least_above: Floats,
     ) -> Guess:
-        chances = crossing_chances(distances, variance * duration, freedom)
+        interval = self.haste[owner], start, duration
+        gathered = variance * spans(*interval)
+        ends, from_start = distances.copy(), (start == 0) & (self.haste[owner] > 0)
+        # Such a margin soon loses what lead it had at the data point.
+        ends[from_start, 0] = distances[from_start].min(axis=1)
+        chances = crossing_chances(ends, gathered, freedom)
         chance, nearest = 1 - np.prod(1 - chances, axis=1), chances.argmax(axis=1)
         chance = np.maximum(chance, chances.max(axis=1))  # The product loses tiny chances.
         left, right = distances[np.arange(len(owner)), :, nearest].T
-        blur = TUNING.blur * np.sqrt(variance * duration)
+        blur = TUNING.blur * np.sqrt(gathered)
         fraction = (np.abs(left) + blur) / (np.abs(left) + np.abs(right) + 2 * blur)
         fraction = np.clip(fraction, TUNING.least_fraction, 1 - TUNING.least_fraction)
+        fraction = time_fractions(*interval, fraction)
 
         priority = (chance / TUNING.sure_chance) ** TUNING.caution
         if (blind := self.gauge.freedom[owner] == 0).any():
@@ -156,5 +172,5 @@ class GuidedPolicy:
         # Below its duration the audit thins out fast enough that its cost stays finite.
         audit = TUNING.audit_share * np.minimum(duration / TUNING.audit_duration, 1) ** 2
         priority = np.maximum(priority, audit) * np.minimum(stake / TUNING.light_weight, 1)
-        state = owner, stake, duration, distances, variance, freedom, least_above, nearest
+        state = owner, stake, start, duration, distances, variance, freedom, least_above, nearest
         return Guess(priority, fraction, chance, *state)

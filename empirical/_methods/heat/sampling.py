@@ -46,18 +46,19 @@ def estimate_heat(
     )
     tally, wanted, drawn = Tally(count), fewest.copy(), np.zeros(count, np.int64)
     ending, is_open = np.full(count, Ending.OPEN), np.isin(np.arange(count), owners)
-    after_pilot, replanned = cohort.evaluations.copy(), np.zeros(count, bool)
+    price, replanned = TUNING.first_price + 2 * levels, np.zeros(count, bool)
     while True:
-        spent = cohort.evaluations - after_pilot
-        price = np.where(drawn > 0, spent / drawn.clip(1), TUNING.first_price + 2 * levels)
         affordable = (cohort.budget - cohort.evaluations) / (TUNING.price_margin * price)
         is_open &= (ending == Ending.OPEN) & cohort.running & (affordable >= _SMALLEST_WAVE)
         if not is_open.any():
             return HeatEstimates(tally, policy.steps, ending, psi_upper(tally), policy)
         sizes = np.minimum(np.minimum(wanted - tally.count, affordable), _LARGEST_WAVE)
-        owner, place = runs(sizes.astype(np.int64) * is_open)
+        sizes, before = sizes.astype(np.int64) * is_open, cohort.evaluations.copy()
+        owner, place = runs(sizes)
         _draw_wave(plan, tally, owner, child(keys[owner], _PATHS, drawn[owner] + place))
-        drawn += np.bincount(owner, minlength=count)
+        drawn += sizes
+        # Only the last wave counts, because a more cautious policy can cost several times more.
+        price = np.maximum((cohort.evaluations - before) / sizes.clip(1), 1)
 
         again = is_open & cohort.running & policy.audit.contradicted & ~replanned
         policy.distrust(again)

@@ -68,6 +68,14 @@ class Tuning:
     still this share of what it was. A cube root, which is steep but continuous, keeps a quarter."""
     plateau_steps: int = 128
     """A step function gives no sign of a brief crossing, so it is measured on this walk."""
+    early_time: float = 1 / 8
+    early_ratio: float = 1.7
+    """Paths hit early if the clearance at that time is under this multiple of the one at the end.
+    On a plane the multiple is 2.8, which the pilot measures to about 11%."""
+    safe_clearance: float = 6.0
+    """With this clearance, early hits are rarer than any volume that can be asked for."""
+    haste: float = 16.0
+    """Where paths hit early, the margin is guessed to move this much faster at the start."""
     low_dimension: int = 16
     """Up to this n the ball is always sampled on its own. An endpoint lies so far from its partner
     that its margin says nothing of small islands inside the ball."""
