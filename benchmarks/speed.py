@@ -123,6 +123,7 @@ def compare(name: str, count: int, seeds: int) -> None:
         f"  evaluations a point, median  {table['evaluations'].median():,.0f}\n"
         f"  saving, across seeds         {saving:,.0f}× ({low:,.0f} to {high:,.0f})\n"
         f"  saving, by its own errors    {1 / (price * means['stated']).mean():,.0f}×\n"
+        f"  the same, at each image      {(1 / (price * means['stated'])).round().tolist()}\n"
         f"  spread over stated error     {(variances / means['stated']).mean() ** 0.5:.3f} "
         f"± {(2 * freedom) ** -0.5:.3f}\n"
         f"  radius search adds           {search:.1%}\n"
