@@ -7,7 +7,6 @@ from its own error bars. The published protocol's is binomial, which ``binomial`
 """
 
 import argparse
-import resource
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +21,7 @@ from scipy import stats
 
 import empirical
 import heattheory as ht
-from benchmarks.nets import load_case
+from benchmarks.nets import load_case, peak_memory
 from empirical._engine.keys import point_keys
 from empirical._inputs.model.classifier import Usage
 from empirical._methods.heat import jobs
@@ -100,7 +99,7 @@ def compare(name: str, count: int, seeds: int) -> None:
     with watched() as ours:
         radii = searched["radius"].to_numpy()[image]
         table = empirical.measure(model, images[image], labels[image], radius=radii, seed=1).table
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = peak_memory()
 
     # The padding of ragged batches is charged to our side.
     padding = ours.usage.rows / table["evaluations"].sum()
@@ -128,7 +127,7 @@ def compare(name: str, count: int, seeds: int) -> None:
         f"± {(2 * freedom) ** -0.5:.3f}\n"
         f"  radius search adds           {search:.1%}\n"
         f"  wall time inside the model   {ours.usage.seconds / ours.seconds:.1%}\n"
-        f"  peak memory                  {peak / 1024:,.0f} MB\n"
+        f"  peak memory                  {peak}\n"
         f"  evaluations a second         {rate:,.0f}; a loop over the model as loaded "
         f"{as_loaded:,.0f}, with subnormals flushed {flushed:,.0f}",
         flush=True,

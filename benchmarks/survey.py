@@ -5,7 +5,6 @@ HEATTHEORY_DATA=... python -m benchmarks.survey [coverage] [cost] [memory] [cert
 
 import argparse
 import os
-import resource
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,14 +13,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
-from sklearn.datasets import load_sample_images
 
 import empirical
 import heattheory as ht
-from benchmarks.nets import load_case
+from benchmarks.nets import load_case, load_photographs, peak_memory
 from empirical._inputs.data.files import ReadOptions, read_data
-from empirical._inputs.model.hub import HubClassifier, load_from_hub
 from empirical._runs.survey import survey_curve
 
 SIGMAS = [0.5, 0.7, 1.0]
@@ -80,25 +76,18 @@ def cost() -> None:
             print(found.curve.tail(1).round(3).to_string(index=False), flush=True)
 
 
-def _peak() -> str:
-    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f} MB"
-
-
 def memory() -> None:
     """The images are read from their file as they are needed."""
     model = load_case("lenet", 1)[0]
     source = read_data(Path(os.environ["HEATTHEORY_DATA"]) / "mnist", ReadOptions())
     for count in (2000, 10_000):
         empirical.survey(model, source.only(np.arange(count)), sigma=0.4)
-        print(f"{count:,} images: the peak so far is {_peak()}", flush=True)
+        print(f"{count:,} images: the peak so far is {peak_memory()}", flush=True)
 
 
 def photos() -> None:
-    model = load_from_hub("microsoft/resnet-50")
-    assert isinstance(model, HubClassifier)
-    images = np.stack([model.framed(Image.fromarray(each)) for each in load_sample_images().images])
-    found = empirical.survey(model, images, sigma=[0.1, 0.3, 1])
-    print(found.table.to_string(), _peak(), sep="\n")
+    found = empirical.survey(*load_photographs(), sigma=[0.1, 0.3, 1])
+    print(found.table.to_string(), peak_memory(), sep="\n")
 
 
 def certify(samples: int = 20_000, sigma: float = 0.25) -> None:

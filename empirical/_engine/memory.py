@@ -10,16 +10,17 @@ from empirical._errors import InputError, brief
 
 # The numbers that the samples in flight may hold on a CPU. It gains nothing from more, because
 # larger arrays leave its cache.
-LIMITS = {"cpu": 2**26}
+LIMITS = {"cpu": 2**25}
 # Elsewhere they may fill half of the free memory, at four bytes each. The model needs the rest.
 _FREE_BYTES_A_NUMBER = 8
 # What is taken to be free on a device that cannot say.
 _UNKNOWN_BYTES = 2**32
 # A round holds about this many arrays of samples at once.
-_ARRAYS = 16
-# A point's pilot holds about this many long vectors, which cannot be worked on in parts.
-_PILOT_ROWS = 4096
-_FEWEST_ROWS, _MOST_ROWS = 8, 2**16
+_ARRAYS = 8
+# Room for the long vectors of a point's radius search or pilot, which cannot be worked on in parts.
+# They are about 1,200 at the default volume.
+_PILOT_ROWS = 2048
+_FEWEST_ROWS, _MOST_ROWS = 8, 2**18
 # Points in flight finish and are saved together, so this limits what a kill loses. It is for a
 # CPU's limit, and grows with a larger one, whose device is faster too.
 _MOST_POINTS = 32
