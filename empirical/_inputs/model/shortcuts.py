@@ -30,7 +30,7 @@ from empirical._inputs.model.tuning import same_scores
 # The multiplications in a run that repay the search: about 20 s on one core of a CPU.
 LONG_RUN = {"cpu": 5e11, "other": 1e14}
 # A smaller gain may be noise, and then two runs would choose differently.
-_LEAST_GAIN = 1.1
+_LEAST_GAIN = 1.05
 _TIMINGS = 5
 # Levels of noise at which the scores must stand, in units of the points' spread.
 _LEVELS = np.array([0.0, 0.1, 1.0, 10.0])
