@@ -43,7 +43,7 @@ def sphere_curvature(dim: int, volume: float, over_flat: float) -> float:
         )
         if np.isnan(corners).all() or np.ptp(corners) < 0.6 / np.sqrt(dim):
             return float(np.array([1 - down, down]) @ corners @ np.array([1 - across, across]))
-    return float(corners[round(down), round(across)])
+    return _solve(dim, volume, over_flat)
 
 
 @lru_cache(maxsize=2**14)

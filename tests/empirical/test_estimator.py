@@ -297,6 +297,12 @@ def test_interpolated_curvature_against_spheres(shape):
     assert curvature.sphere_curvature(3072, 0.013, over_flat) == pytest.approx(expected, rel=0.01)
 
 
+def test_curvature_close_to_the_least_saturation_of_all_spheres():
+    sphere = ht.BallExterior(dim=64, radius=60, distance=0.2).at_volume(0.01)
+    over_flat = sphere.saturation(1.0) / ht.flat_saturation(dim=64, volume=0.01)
+    assert curvature.sphere_curvature(64, 0.01, over_flat) == pytest.approx(-1 / 60, rel=0.03)
+
+
 def test_lenets_against_independent_references(data_folder):
     """Twelve z-scores; a false alarm has a chance below 1e-3."""
     table = published.against_references(rtol=0.06)
