@@ -101,6 +101,16 @@ def test_each_face_gets_a_shift_where_hits_are_rare(monkeypatch, few_gradients):
     assert (np.mean([law.counts[owner] for law, owner in laws]) > 9.75) == (few_gradients > 0)
 
 
+@pytest.mark.parametrize("face_samples", [TUNING.face_samples, 1])
+def test_the_pilot_looks_again_where_faces_go_unseen(monkeypatch, face_samples):
+    """Over 37 of the 40 faces get a shift at 94% of the repeats, and at under 10% with the first
+    samples alone, which is the control. Each case has a false alarm chance below 1%."""
+    monkeypatch.setattr(shifts, "TUNING", replace(TUNING, face_samples=face_samples))
+    made = proposals_for(monkeypatch, "rivals-40", 200, 7)
+    faces = np.median([each.tilted.law.counts[owner] for each, owner in made])
+    assert (faces > 37) == (face_samples > 1)
+
+
 def turning_margin(first, second, rest):
     """Depends on the direction of the input, and on another one as the input grows.
 

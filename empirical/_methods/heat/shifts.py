@@ -27,7 +27,7 @@ from empirical._methods.heat.tuning import TUNING
 # A label, or a saturated score, changes only at wrong samples, so longer offsets may be needed.
 _STRETCHES = (1.0, 1.5, 2.5)
 _FEWEST_CHANGED = 0.08
-_REGRESSION, _LEVELS, _TRIAL = range(3)
+_REGRESSION, _LEVELS, _TRIAL, _FACES = range(4)
 
 
 class Directions(NamedTuple):
@@ -58,11 +58,15 @@ def make_proposal(
         directions = _by_gradients(found, owners[found.wrong_chance[owners] > 0], is_rare)
     else:
         directions = _by_regression(found, owners, child(keys, _REGRESSION))
-    law = _mixture(errors.cohort, directions, wrong_chance)
     # Only the plain branch reaches unseen faces, so there it must keep most of the draws.
     misses_faces = np.zeros_like(is_rare)
     for owner, each in directions.items():
         misses_faces[owner] = is_rare[owner] and each.missed > TUNING.most_missed
+    if len(again := np.flatnonzero(misses_faces)):
+        parent, key = children(child(keys[again], _FACES), TUNING.face_samples)
+        more = errors.sample(again[parent], parent, key, normals(key, errors.cohort.origins))
+        directions |= _by_gradients(found, again, is_rare, more)
+    law = _mixture(errors.cohort, directions, wrong_chance)
     most = plain.level_counts * (law.counts > 1) * (is_rare & ~misses_faces)
     levels, step_sizes, fresh = tilted_levels(errors, law, most, child(keys, _LEVELS))
     tilted = _branch(law, levels, step_sizes)
@@ -93,12 +97,14 @@ def _mixture(cohort: Cohort, directions: dict[int, Directions], wrong_chance: Fl
     return law
 
 
-def _by_gradients(found: Exploration, owners: Integers, is_rare: Flags) -> dict[int, Directions]:
+def _by_gradients(
+    found: Exploration, owners: Integers, is_rare: Flags, *more_spares: Samples
+) -> dict[int, Directions]:
     # Subset simulation can lose parts of the error set on its way down, so the first level counts.
     late = np.arange(len(found.last)) % TUNING.gradients < TUNING.gradients * 2 // 3
     is_spare = np.arange(len(found.first)) % TUNING.population >= TUNING.gradients // 3
     # Where hits are rare, plain draws seldom make up for a lost face, so all of that level is used.
-    spares = found.first[is_spare & is_rare[found.first.owner]]
+    spares = Samples.joined([found.first[is_spare & is_rare[found.first.owner]], *more_spares])
     at = Samples.joined([found.first[~is_spare], found.last[late], spares])
     wanted = np.isin(at.owner, owners)
     at, is_spare = at[wanted], (np.arange(len(at)) >= len(at) - len(spares))[wanted]

@@ -45,6 +45,8 @@ class Tuning:
     With fewer, those levels raise the cost of τ and make heavy weights more common."""
     most_missed: float = 0.02
     """They get none if the pilot seems to have missed more than this share of the faces."""
+    face_samples: int = 384
+    """It then takes gradients at this many more samples, which meet nearly all of 100 faces."""
     few_gradients: int = 6
     """Where hits are rare, a face with fewer gradients than this gets more from the first level."""
     sharpness: tuple[float, float] = (2.0, 6.0)
