@@ -18,7 +18,7 @@ _UNKNOWN_BYTES = 2**32
 # A round holds about this many arrays of samples at once.
 _ARRAYS = 8
 # Room for the long vectors of a point's radius search or pilot, which cannot be worked on in parts.
-# They are about 1,200 at the default volume.
+# They are about 1,200, or about 3,000 where rare hits lie on many faces.
 _PILOT_ROWS = 2048
 _FEWEST_ROWS, _MOST_ROWS = 8, 2**18
 # Points in flight finish and are saved together, so this limits what a kill loses. It is for a

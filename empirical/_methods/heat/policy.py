@@ -152,7 +152,7 @@ class GuidedPolicy:
         interval = self.haste[owner], start, duration
         gathered = variance * spans(*interval)
         ends, from_start = distances.copy(), (start == 0) & (self.haste[owner] > 0)
-        # Such a margin soon loses what lead it had at the data point.
+        # Where paths hit early, the margin soon loses what lead it had at the data point.
         ends[from_start, 0] = distances[from_start].min(axis=1)
         chances = crossing_chances(ends, gathered, freedom)
         chance, nearest = 1 - np.prod(1 - chances, axis=1), chances.argmax(axis=1)

@@ -47,22 +47,24 @@ def estimate_heat(
     tally, wanted, drawn = Tally(count), fewest.copy(), np.zeros(count, np.int64)
     ending, is_open = np.full(count, Ending.OPEN), np.isin(np.arange(count), owners)
     price, replanned = TUNING.first_price + 2 * levels, np.zeros(count, bool)
+    spent_before = cohort.evaluations.copy()
     while True:
         affordable = (cohort.budget - cohort.evaluations) / (TUNING.price_margin * price)
         is_open &= (ending == Ending.OPEN) & cohort.running & (affordable >= _SMALLEST_WAVE)
         if not is_open.any():
             return HeatEstimates(tally, policy.steps, ending, psi_upper(tally), policy)
         sizes = np.minimum(np.minimum(wanted - tally.count, affordable), _LARGEST_WAVE)
-        sizes, before = sizes.astype(np.int64) * is_open, cohort.evaluations.copy()
+        sizes = sizes.astype(np.int64) * is_open
         owner, place = runs(sizes)
         _draw_wave(plan, tally, owner, child(keys[owner], _PATHS, drawn[owner] + place))
         drawn += sizes
-        # Only the last wave counts, because a more cautious policy can cost several times more.
-        price = np.maximum((cohort.evaluations - before) / sizes.clip(1), 1)
+        price = np.maximum((cohort.evaluations - spent_before) / tally.count.clip(1), 1)
 
         again = is_open & cohort.running & policy.audit.contradicted & ~replanned
         policy.distrust(again)
         tally.forget(again)
+        # A more cautious policy can cost several times more, so its price is learnt afresh.
+        spent_before[again] = cohort.evaluations[again]
         replanned[again], wanted[again] = True, fewest[again]
 
         judged = is_open & cohort.running & (tally.count >= wanted)

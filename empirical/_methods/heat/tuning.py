@@ -46,7 +46,7 @@ class Tuning:
     most_missed: float = 0.02
     """They get none if the pilot seems to have missed more than this share of the faces."""
     face_samples: int = 384
-    """It then takes gradients at this many more samples, which meet nearly all of 100 faces."""
+    """The pilot then takes gradients at this many more samples, to find those faces."""
     few_gradients: int = 6
     """Where hits are rare, a face with fewer gradients than this gets more from the first level."""
     sharpness: tuple[float, float] = (2.0, 6.0)
@@ -77,7 +77,8 @@ class Tuning:
     safe_clearance: float = 6.0
     """With this clearance, early hits are rarer than any volume that can be asked for."""
     haste: float = 16.0
-    """Where paths hit early, the margin is guessed to move this much faster at the start."""
+    """Where paths hit early, the margin is guessed to gather variance 1 + this times as fast at
+    the start as at the end."""
     low_dimension: int = 16
     """Up to this n the ball is always sampled on its own. An endpoint lies so far from its partner
     that its margin says nothing of small islands inside the ball."""
@@ -127,7 +128,7 @@ class Tuning:
     blur: float = 0.8
     """An interval is split nearer its more dangerous end. This keeps the split off that end."""
     least_fraction: float = 0.1
-    """No part of an interval is shorter than this share, so that a poor guess costs little."""
+    """Each part of an interval gets this share of its variance, so a poor guess costs little."""
     audit_share: float = 0.005
     audit_duration: float = 0.25
     """This share of the paths is split down to this duration, whatever the guess says."""
