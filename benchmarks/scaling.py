@@ -8,7 +8,6 @@ Times run from the first point to the last: starting Python and the cluster is l
 import argparse
 import multiprocessing
 import os
-import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -18,12 +17,13 @@ import numpy as np
 import torch
 
 import empirical
+from benchmarks.nets import peak_memory
 from empirical._demo import digits, train
 from empirical._work.cluster import cluster
 
 
-def timed(model: Any, indices: np.ndarray, executor: Any = None) -> tuple[float, float]:
-    """Seconds, and this process's peak memory in MB."""
+def timed(model: Any, indices: np.ndarray, executor: Any = None) -> tuple[float, str]:
+    """Seconds, and this process's peak memory."""
     images = digits()[0]
     # A first pass fills the caches, which a long run pays for only once.
     empirical.measure(model, images[-24:], rtol=0.1, executor=executor, device="cpu")
@@ -32,10 +32,10 @@ def timed(model: Any, indices: np.ndarray, executor: Any = None) -> tuple[float,
         options = {"indices": indices, "out": folder, "executor": executor, "device": "cpu"}
         empirical.measure(model, images[indices], rtol=0.1, **options)
         seconds = time.perf_counter() - started
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return seconds, peak_memory()
 
 
-def in_fresh_processes(model: Any, shares: list[np.ndarray]) -> list[tuple[float, float]]:
+def in_fresh_processes(model: Any, shares: list[np.ndarray]) -> list[tuple[float, str]]:
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(len(shares), context, torch.set_num_threads, (1,)) as pool:
         return list(pool.map(timed, [model] * len(shares), shares))
@@ -59,8 +59,8 @@ def main() -> None:
     )
     (few,), (many,) = (in_fresh_processes(model, [part]) for part in (indices[::10], indices))
     print(
-        f"{count // 10} points: {few[0]:.1f} s, {few[1]:.0f} MB; {count} points: {many[0]:.1f} s "
-        f"({many[0] / few[0]:.1f} times), {many[1]:.0f} MB"
+        f"{count // 10} points: {few[0]:.1f} s, {few[1]}; {count} points: {many[0]:.1f} s "
+        f"({many[0] / few[0]:.1f} times), {many[1]}"
     )
 
 
