@@ -11,7 +11,8 @@ from scipy import stats
 import empirical
 import heattheory as ht
 from benchmarks import coverage, families, published
-from empirical._methods.heat import pilot, shifts
+from empirical._methods.heat import jobs, pilot, shifts
+from empirical._methods.heat.radius import Radii
 from empirical._methods.heat.sampling import favour_shifts
 from empirical._methods.heat.tuning import TUNING
 from empirical._runs import flat as curvature
@@ -215,6 +216,17 @@ def test_radius_search_finds_the_volume_at_any_scale(dim, volume, distance):
     np.testing.assert_allclose(
         table["tau_flat"], ht.flat_saturation(dim=dim, volume=table["mu"].values)
     )
+
+
+def test_a_radius_that_is_too_small_is_given_up_although_nothing_hits(monkeypatch):
+    """The search starts where μ is 10⁻⁹, and the plain draws of early hits see nothing there."""
+    plane = ht.HalfSpace(dim=784, distance=6)
+    start = Radii(radius=np.full(2, 28.0), slope=np.full(2, 7.0))
+    monkeypatch.setattr(jobs, "find_radii", lambda *_: start)
+    monkeypatch.setattr(pilot, "hits_early", lambda found: found.wrong_chance < 1e-6)
+    table = repeat(plane, 2, rtol=0.2, max_evaluations=60_000)
+    assert (table["status"] == "ok").all()
+    assert all(0.005 < plane.relative_volume(radius) < 0.02 for radius in table["radius"])
 
 
 def test_hitting_probability_at_several_times_into_the_tail():

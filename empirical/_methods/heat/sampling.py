@@ -83,6 +83,8 @@ def _draw_wave(plan: Plan, tally: Tally, owner: Integers, keys: Keys) -> None:
         credits.append(shares)
     tilted = policy.proposal.is_tilted(owner, keys)
     values[:, Quantity.TILTED_PSI] = values[:, Quantity.PSI] * tilted
+    # With restarts the paths are also the ball's sample, so they bound a μ that none of them saw.
+    values[:, Quantity.DEEPEST_IN_BALL] = values[:, Quantity.DEEPEST] * policy.restarts[owner]
     if plan.ball:
         keys = child(keys, _BALL)
         for rows in draw_blocks(
