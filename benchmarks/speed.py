@@ -110,7 +110,10 @@ def compare(name: str, count: int, seeds: int) -> None:
     price = padding * means["evaluations"] / published
     # The mean of the relative costs is unbiased, which the mean or median of the savings is not.
     saving, freedom = 1 / (price * variances).mean(), count * (seeds - 1)
-    low, high = saving * np.array(stats.chi2.interval(0.95, freedom)) / freedom
+    # A few costly images can make up most of that mean, so its freedom is Satterthwaite's.
+    stated_costs = price * means["stated"]
+    effective = (seeds - 1) * stated_costs.sum() ** 2 / (stated_costs**2).sum()
+    low, high = saving * np.array(stats.chi2.interval(0.95, effective)) / effective
     search = searched["search"].sum() / means["evaluations"].sum()
     rate, as_loaded = ours.usage.rows / ours.seconds, plain_loop_rate(model, images, device)
     for parameter in model.parameters():
@@ -121,8 +124,8 @@ def compare(name: str, count: int, seeds: int) -> None:
         f"{table['status'].value_counts().to_dict()}\n"
         f"  evaluations a point, median  {table['evaluations'].median():,.0f}\n"
         f"  saving, across seeds         {saving:,.0f}× ({low:,.0f} to {high:,.0f})\n"
-        f"  saving, by its own errors    {1 / (price * means['stated']).mean():,.0f}×\n"
-        f"  the same, at each image      {(1 / (price * means['stated'])).round().tolist()}\n"
+        f"  saving, by its own errors    {1 / stated_costs.mean():,.0f}×\n"
+        f"  the same, at each image      {(1 / stated_costs).round().tolist()}\n"
         f"  spread over stated error     {(variances / means['stated']).mean() ** 0.5:.3f} "
         f"± {(2 * freedom) ** -0.5:.3f}\n"
         f"  radius search adds           {search:.1%}\n"
