@@ -219,7 +219,10 @@ def test_radius_search_finds_the_volume_at_any_scale(dim, volume, distance):
 
 
 def test_a_radius_that_is_too_small_is_given_up_although_nothing_hits(monkeypatch):
-    """The search starts where μ is 10⁻⁹, and the plain draws of early hits see nothing there."""
+    """The search starts where μ is 10⁻⁹.
+
+    Forcing `hits_early` there turns off the levels and the shifts, so that no path hits.
+    """
     plane = ht.HalfSpace(dim=784, distance=6)
     start = Radii(radius=np.full(2, 28.0), slope=np.full(2, 7.0))
     monkeypatch.setattr(jobs, "find_radii", lambda *_: start)

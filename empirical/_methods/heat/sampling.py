@@ -84,6 +84,7 @@ def _draw_wave(plan: Plan, tally: Tally, owner: Integers, keys: Keys) -> None:
     tilted = policy.proposal.is_tilted(owner, keys)
     values[:, Quantity.TILTED_PSI] = values[:, Quantity.PSI] * tilted
     # With restarts the paths are also the ball's sample, so they bound a μ that none of them saw.
+    # The bound can be too low for a thin shell, so it only ever rules a radius or an estimate out.
     values[:, Quantity.DEEPEST_IN_BALL] = values[:, Quantity.DEEPEST] * policy.restarts[owner]
     if plan.ball:
         keys = child(keys, _BALL)
