@@ -22,3 +22,8 @@ class Goal:
         return max(
             TUNING.fewest_hits * min(TUNING.loosest_rtol / self.rtol, 1) ** 2, TUNING.hits_to_learn
         )
+
+    @property
+    def restart_pairs(self) -> float:
+        """Restarts cancel ψ's error in τ, which matters less if the fewest hits reach ``rtol``."""
+        return TUNING.loose_pairs if self.fewest_hits**-0.5 <= self.rtol else TUNING.pairs

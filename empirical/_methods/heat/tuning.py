@@ -136,8 +136,10 @@ class Tuning:
     # The restarts.
     pairs: float = 10.0
     """Mirrored pairs for a hit of the usual weight. They cost about half as much as the hit did."""
-    most_pairs: float = 100.0
-    """More would not help: the hit's own share of the error then dominates."""
+    loose_pairs: float = 4.0
+    """The same where ``rtol`` is so loose that `fewest_hits` sets the cost."""
+    most_restart_stake: float = 10.0
+    """A heavy hit gets at most this many times those pairs. Its weight then dominates the error."""
     outward_discount: float = 0.3
     """A move along the ray that should lead away from the boundary counts this much."""
     least_ball_chances: tuple[float, float] = (0.01, 0.1)
