@@ -73,7 +73,8 @@ def run_pilot(cohort: Cohort, owners: Integers, sigma: Floats, goal: Goal, keys:
         gauge,
         haste=np.where(is_early, TUNING.haste, 0),
         usual_weight=_usual_weight(wrong_ends, proposal),
-        usual_pairs=goal.restart_pairs,
+        # Few restarts from an early hit end wrong, so μ needs them all whatever the goal.
+        usual_pairs=np.where(is_early, TUNING.pairs, goal.restart_pairs),
         blind_stake=ones,
         audited_share=TUNING.located_share * ones,
     )

@@ -53,8 +53,8 @@ class GuidedPolicy:
     """For each point, how much faster its margin is taken to move early, as `early` defines it."""
     usual_weight: Floats
     """For each point, what a family that hits adds to ψ."""
-    usual_pairs: float
-    """The mirrored pairs of restarts for a hit of that weight."""
+    usual_pairs: Floats
+    """For each point, the mirrored pairs of restarts for a hit of that weight."""
     blind_stake: Floats
     """For points without a gauge, a factor on every priority."""
     audited_share: Floats
@@ -121,7 +121,7 @@ class GuidedPolicy:
 
     def restart_pairs(self, owner: Integers, weight: Floats, remaining: Floats) -> Integers:
         stake = np.minimum(weight / self.usual_weight[owner], TUNING.most_restart_stake)
-        return np.where(remaining > 0, np.ceil(self.usual_pairs * stake), 1).astype(np.int64)
+        return np.where(remaining > 0, np.ceil(self.usual_pairs[owner] * stake), 1).astype(np.int64)
 
     def ball_chance(self, ends: Samples, stretches: Floats) -> Floats:
         """High where moving along the ray could carry the endpoint over the boundary."""
