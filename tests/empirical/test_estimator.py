@@ -11,7 +11,7 @@ from scipy import stats
 import empirical
 import heattheory as ht
 from benchmarks import coverage, families, published
-from empirical._methods.heat import jobs, pilot, shifts
+from empirical._methods.heat import goal, jobs, pilot, shifts
 from empirical._methods.heat.radius import Radii
 from empirical._methods.heat.sampling import favour_shifts
 from empirical._methods.heat.tuning import TUNING
@@ -150,6 +150,24 @@ def test_hits_that_the_end_of_a_path_gives_no_sign_of(monkeypatch):
     assert abs(z_score()) < 4
     monkeypatch.setattr(pilot, "hits_early", lambda found: np.zeros(count, bool))
     assert z_score() < -4
+
+
+@pytest.mark.parametrize(
+    ("family", "rtol", "is_cheaper"),
+    [("plane", 0.15, True), ("plane", 0.12, False), ("cone", 0.15, False)],
+)
+def test_fewer_restarts_at_a_loose_rtol_unless_paths_hit_early(
+    monkeypatch, family, rtol, is_cheaper
+):
+    """The two runs share their paths, and the second has the usual restarts at every rtol."""
+
+    def evaluations():
+        return coverage.run_cell(family, 64, 0.03, 8, rtol=rtol)["evaluations"]
+
+    chosen = evaluations()
+    monkeypatch.setattr(goal, "TUNING", replace(TUNING, loose_pairs=TUNING.pairs))
+    ratio = (chosen / evaluations()).median()
+    assert ratio < 1 if is_cheaper else ratio == 1
 
 
 def test_exact_volume_of_many_rivals_against_plain_sampling():
