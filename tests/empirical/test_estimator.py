@@ -159,7 +159,7 @@ def test_hits_that_the_end_of_a_path_gives_no_sign_of(monkeypatch):
 def test_fewer_restarts_at_a_loose_rtol_unless_paths_hit_early(
     monkeypatch, family, rtol, is_cheaper
 ):
-    """The two runs share their paths, and the second has the usual restarts at every rtol."""
+    """Both runs have one seed, and the second has all the restarts. The cone's paths hit early."""
 
     def evaluations():
         return coverage.run_cell(family, 64, 0.03, 8, rtol=rtol)["evaluations"]

@@ -24,6 +24,10 @@ class Goal:
         )
 
     @property
-    def restart_pairs(self) -> float:
-        """Restarts cancel ψ's error in τ, which matters less if the fewest hits reach ``rtol``."""
+    def usual_pairs(self) -> float:
+        """The mirrored pairs of restarts for a hit of the usual weight.
+
+        Restarts cancel ψ's error in τ. Without that, N effective hits give an error of about 1/√N,
+        so fewer pairs are enough once `fewest_hits` alone meets ``rtol``.
+        """
         return TUNING.loose_pairs if self.fewest_hits**-0.5 <= self.rtol else TUNING.pairs

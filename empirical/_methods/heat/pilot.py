@@ -73,8 +73,8 @@ def run_pilot(cohort: Cohort, owners: Integers, sigma: Floats, goal: Goal, keys:
         gauge,
         haste=np.where(is_early, TUNING.haste, 0),
         usual_weight=_usual_weight(wrong_ends, proposal),
-        # Few restarts from an early hit end wrong, so μ needs them all whatever the goal.
-        usual_pairs=np.where(is_early, TUNING.pairs, goal.restart_pairs),
+        # A restart from an early hit seldom ends wrong, so μ needs the full number at any rtol.
+        usual_pairs=np.where(is_early, TUNING.pairs, goal.usual_pairs),
         blind_stake=ones,
         audited_share=TUNING.located_share * ones,
     )

@@ -137,9 +137,10 @@ class Tuning:
     pairs: float = 10.0
     """Mirrored pairs for a hit of the usual weight. They cost about half as much as the hit did."""
     loose_pairs: float = 4.0
-    """The same where ``rtol`` is so loose that `fewest_hits` sets the cost."""
+    """This replaces `pairs` where `fewest_hits` alone meets ``rtol``, unless paths hit early."""
     most_restart_stake: float = 10.0
-    """A heavy hit gets at most this many times those pairs. Its weight then dominates the error."""
+    """A heavy hit gets at most this many times the usual pairs. More would not help, because
+    its own weight then dominates the error."""
     outward_discount: float = 0.3
     """A move along the ray that should lead away from the boundary counts this much."""
     least_ball_chances: tuple[float, float] = (0.01, 0.1)
