@@ -11,7 +11,7 @@ from scipy import stats
 import empirical
 import heattheory as ht
 from benchmarks import coverage, families, published
-from empirical._methods.heat import goal, jobs, pilot, shifts
+from empirical._methods.heat import goal, jobs, pilot, shifts, sweep
 from empirical._methods.heat.radius import Radii
 from empirical._methods.heat.sampling import favour_shifts
 from empirical._methods.heat.tuning import TUNING
@@ -234,6 +234,24 @@ def test_radius_search_finds_the_volume_at_any_scale(dim, volume, distance):
     np.testing.assert_allclose(
         table["tau_flat"], ht.flat_saturation(dim=dim, volume=table["mu"].values)
     )
+
+
+@pytest.mark.parametrize("dip_clearance", [TUNING.dip_clearance, 0])
+def test_radius_search_finds_the_smaller_of_two_radii(monkeypatch, dip_clearance):
+    """μ peaks at 2% near a radius of 1, falls to 0, and rises again near 100.
+
+    The search finds the peak at about 94% of the repeats, and at about 43% without a second look,
+    which is the control. Each case has a false alarm chance below 1%.
+    """
+
+    def model(points):
+        length = points.norm(dim=1)
+        margin = 1 + length**2 * (1 - length / 100) - 7.8 * points[:, 0]
+        return torch.stack([margin, 0 * margin], dim=1)
+
+    monkeypatch.setattr(sweep, "TUNING", replace(TUNING, dip_clearance=dip_clearance))
+    table = empirical.measure(model, np.zeros((40, 64)), rtol=0.5, max_evaluations=8000).table
+    assert ((table["radius"] < 2).sum() >= 33) == (dip_clearance > 0)
 
 
 def test_a_radius_that_is_too_small_is_given_up_although_nothing_hits(monkeypatch):

@@ -18,12 +18,12 @@ def hits_early(found: Exploration) -> Flags:
     ends, count = found.first, len(found.masses)
     some = ends[np.arange(0, len(ends), 2)]
     margins = found.errors.read(some.owner, some.offsets, np.sqrt(TUNING.early_time))[0]
-    early = _clearance(some.owner, margins.min(axis=1), count)
-    late = _clearance(ends.owner, ends.least, count)
+    early = clearance(some.owner, margins.min(axis=1), count)
+    late = clearance(ends.owner, ends.least, count)
     return early < np.minimum(TUNING.early_ratio * late, TUNING.safe_clearance)
 
 
-def _clearance(owner: Integers, margins: Floats, count: int) -> Floats:
+def clearance(owner: Integers, margins: Floats, count: int) -> Floats:
     """For each of so many points, the mean of its margins over their standard deviation."""
     sizes = np.bincount(owner, minlength=count).clip(1)
     mean = np.bincount(owner, margins, count) / sizes

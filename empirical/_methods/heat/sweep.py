@@ -6,10 +6,11 @@ import torch
 from empirical._engine.arrays import Flags, Floats, Integers, blocks, lengths
 from empirical._engine.cohort import Cohort
 from empirical._engine.keys import Keys, child, children, normals
+from empirical._methods.heat.early import clearance
 from empirical._methods.heat.error_sets import ErrorSets
 from empirical._methods.heat.tuning import TUNING
 
-_DOWN, _UP, _WIDE = range(3)
+_DOWN, _UP, _WIDE, _DIP = range(4)
 # A sweep starts at the first of these times the point's length, and ends at the second.
 _FIRST, _FARTHEST = 2.0**-4, 2.0**14
 _LONG_STRIDE = 8
@@ -33,6 +34,7 @@ def sweep(cohort: Cohort, owners: Integers, volume: float, keys: Keys) -> tuple[
     # The second pass is for error sets that never fill more than a few per cent of a ball.
     wide = int(np.clip(TUNING.wrong_rays / volume, TUNING.population, TUNING.most_sweep_rays))
     lowest = at_origin / 2
+    dip, least_clearance = np.full(len(cohort), np.nan), np.full(len(cohort), TUNING.dip_clearance)
     for tag, rays, radius in ((_UP, TUNING.sweep_rays, 2 * start), (_WIDE, wide, smallest)):
         going, step = owners[np.isnan(too_large[owners])], 0
         while len(going := going[(radius[going] < largest[going]) & cohort.running[going]]):
@@ -42,8 +44,18 @@ def sweep(cohort: Cohort, owners: Integers, volume: float, keys: Keys) -> tuple[
             nearer = going[least.min(axis=1) < lowest[going]]
             lowest[going] = np.minimum(lowest[going], least.min(axis=1))
             nearest_miss[nearer] = radius[nearer]
+            seen = clearance(np.repeat(going, rays), least.ravel(), len(cohort))
+            is_lower = (seen < least_clearance) & np.isnan(too_large)
+            dip[is_lower], least_clearance[is_lower] = radius[is_lower], seen[is_lower]
             going, step = going[~enough], step + 1
             radius[going] *= 2
+
+    # Where the clearance fell and rose again, the few rays may have passed over a smaller radius.
+    for step, factor in enumerate((1 / 2, 1, 2)):
+        going = np.flatnonzero((too_large > 2 * dip) & cohort.running)
+        least = _margins(cohort, going, factor * dip, child(keys, _DIP, step), 2 * wide)
+        enough = going[(least <= 0).mean(axis=1) >= volume]
+        too_large[enough] = factor * dip[enough]
     return too_large, nearest_miss
 
 

@@ -193,6 +193,8 @@ class Tuning:
     wrong_rays: float = 4.0
     most_sweep_rays: int = 1000
     """A second sweep expects this many wrong rays at the wanted volume, up to this many rays."""
+    dip_clearance: float = 3.5
+    """A radius with less clearance than this can have a share wrong that more rays would see."""
     first_slope: float = 4.0
     steepening: float = 1.4
     """A first guess at d log μ / d log r, and the factor by which it rises at the next level."""
