@@ -238,15 +238,14 @@ def test_radius_search_finds_the_volume_at_any_scale(dim, volume, distance):
 
 @pytest.mark.parametrize("dip_clearance", [TUNING.dip_clearance, 0])
 def test_radius_search_finds_the_smaller_of_two_radii(monkeypatch, dip_clearance):
-    """μ peaks at 2% near a radius of 1, falls to 0, and rises again near 100.
+    """μ peaks at 2% near a radius of 1, falls to 0, and rises again gradually near 50.
 
-    The search finds the peak at about 94% of the repeats, and at about 43% without a second look,
+    The search finds the peak at about 95% of the repeats, and at about 43% without a second look,
     which is the control. Each case has a false alarm chance below 1%.
     """
 
     def model(points):
-        length = points.norm(dim=1)
-        margin = 1 + length**2 * (1 - length / 100) - 7.8 * points[:, 0]
+        margin = (1 + points.square().sum(dim=1)) * (1 - points[:, 1] / 15) - 7.8 * points[:, 0]
         return torch.stack([margin, 0 * margin], dim=1)
 
     monkeypatch.setattr(sweep, "TUNING", replace(TUNING, dip_clearance=dip_clearance))

@@ -17,7 +17,7 @@ _LONG_STRIDE = 8
 
 
 def sweep(cohort: Cohort, owners: Integers, volume: float, keys: Keys) -> tuple[Floats, Floats]:
-    """The first radius that is too large, and the one at which a margin came nearest to 0.
+    """The smallest radius found to be too large, and the one at which a margin came nearest to 0.
 
     Each is NaN if there is none.
     """
@@ -34,7 +34,8 @@ def sweep(cohort: Cohort, owners: Integers, volume: float, keys: Keys) -> tuple[
     # The second pass is for error sets that never fill more than a few per cent of a ball.
     wide = int(np.clip(TUNING.wrong_rays / volume, TUNING.population, TUNING.most_sweep_rays))
     lowest = at_origin / 2
-    dip, least_clearance = np.full(len(cohort), np.nan), np.full(len(cohort), TUNING.dip_clearance)
+    least_clearance = np.full(len(cohort), TUNING.dip_clearance)
+    least_clear, dip = np.full((2, len(cohort)), np.nan)
     for tag, rays, radius in ((_UP, TUNING.sweep_rays, 2 * start), (_WIDE, wide, smallest)):
         going, step = owners[np.isnan(too_large[owners])], 0
         while len(going := going[(radius[going] < largest[going]) & cohort.running[going]]):
@@ -45,16 +46,19 @@ def sweep(cohort: Cohort, owners: Integers, volume: float, keys: Keys) -> tuple[
             lowest[going] = np.minimum(lowest[going], least.min(axis=1))
             nearest_miss[nearer] = radius[nearer]
             seen = clearance(np.repeat(going, rays), least.ravel(), len(cohort))
-            is_lower = (seen < least_clearance) & np.isnan(too_large)
-            dip[is_lower], least_clearance[is_lower] = radius[is_lower], seen[is_lower]
             going, step = going[~enough], step + 1
+            is_lower = seen[going] < least_clearance[going]
+            fell, rose = going[is_lower], going[~is_lower]
+            least_clear[fell], least_clearance[fell] = radius[fell], seen[fell]
+            dip[rose] = least_clear[rose]
             radius[going] *= 2
 
     # Where the clearance fell and rose again, the few rays may have passed over a smaller radius.
     for step, factor in enumerate((1 / 2, 1, 2)):
         going = np.flatnonzero((too_large > 2 * dip) & cohort.running)
         least = _margins(cohort, going, factor * dip, child(keys, _DIP, step), 2 * wide)
-        enough = going[(least <= 0).mean(axis=1) >= volume]
+        # The test is stricter than above, because a peak below the volume would lose a good radius.
+        enough = going[(least <= 0).sum(axis=1) >= max(2 * wide * volume, TUNING.wrong_rays)]
         too_large[enough] = factor * dip[enough]
     return too_large, nearest_miss
 

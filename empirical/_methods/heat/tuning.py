@@ -194,7 +194,7 @@ class Tuning:
     most_sweep_rays: int = 1000
     """A second sweep expects this many wrong rays at the wanted volume, up to this many rays."""
     dip_clearance: float = 3.5
-    """A radius with less clearance than this can have a share wrong that more rays would see."""
+    """Where the clearance dips below this, the sweep looks again with twice those rays."""
     first_slope: float = 4.0
     steepening: float = 1.4
     """A first guess at d log μ / d log r, and the factor by which it rises at the next level."""
