@@ -3,7 +3,7 @@
     python -m benchmarks.large_inputs photographs runs/photographs
     python -m benchmarks.large_inputs calls --dim 3072 --gigabytes 80 --points 400
 
-``photographs`` measures ResNet-50, which takes about 40 minutes a photograph, and resumes.
+``photographs`` measures ResNet-50, which takes about 15 minutes a photograph, and resumes.
 ``calls`` runs a small network on the stand-in device, whose memory is really the host's.
 """
 
