@@ -35,7 +35,8 @@ def sweep(cohort: Cohort, owners: Integers, volume: float, keys: Keys) -> tuple[
     wide = int(np.clip(TUNING.wrong_rays / volume, TUNING.population, TUNING.most_sweep_rays))
     lowest = at_origin / 2
     least_clearance = np.full(len(cohort), TUNING.dip_clearance)
-    least_clear, dip = np.full((2, len(cohort)), np.nan)
+    # The radius with that clearance becomes a dip only once a larger radius has more.
+    tightest_radius, dip = np.full((2, len(cohort)), np.nan)
     for tag, rays, radius in ((_UP, TUNING.sweep_rays, 2 * start), (_WIDE, wide, smallest)):
         going, step = owners[np.isnan(too_large[owners])], 0
         while len(going := going[(radius[going] < largest[going]) & cohort.running[going]]):
@@ -49,8 +50,8 @@ def sweep(cohort: Cohort, owners: Integers, volume: float, keys: Keys) -> tuple[
             going, step = going[~enough], step + 1
             is_lower = seen[going] < least_clearance[going]
             fell, rose = going[is_lower], going[~is_lower]
-            least_clear[fell], least_clearance[fell] = radius[fell], seen[fell]
-            dip[rose] = least_clear[rose]
+            tightest_radius[fell], least_clearance[fell] = radius[fell], seen[fell]
+            dip[rose] = tightest_radius[rose]
             radius[going] *= 2
 
     # Where the clearance fell and rose again, the few rays may have passed over a smaller radius.
