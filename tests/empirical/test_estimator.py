@@ -12,7 +12,7 @@ import empirical
 import heattheory as ht
 from benchmarks import coverage, families, published
 from empirical._methods.heat import goal, jobs, pilot, shifts, sweep
-from empirical._methods.heat.radius import Radii
+from empirical._methods.heat.radius import Radii, find_radii
 from empirical._methods.heat.sampling import favour_shifts
 from empirical._methods.heat.tuning import TUNING
 from empirical._runs import flat as curvature
@@ -251,6 +251,34 @@ def test_radius_search_finds_the_smaller_of_two_radii(monkeypatch, dip_clearance
     monkeypatch.setattr(sweep, "TUNING", replace(TUNING, dip_clearance=dip_clearance))
     table = empirical.measure(model, np.zeros((40, 64)), rtol=0.5, max_evaluations=8000).table
     assert ((table["radius"] < 2).sum() >= 33) == (dip_clearance > 0)
+
+
+@pytest.mark.parametrize("searches", [TUNING.radius_searches, 1])
+def test_radius_search_goes_on_past_a_peak_that_is_too_low(monkeypatch, searches):
+    """A speck near the point fills at most 0.1% of a ball, and a far wall fills 1% at radius 32.
+
+    The first search is made to stop at the speck, as it does when one of its rays meets it. The
+    control is that search alone.
+    """
+    speck, wall = ht.Ball(dim=2, distance=1, radius=0.03), ht.HalfSpace(dim=2, distance=30)
+
+    def model(points):
+        margin = torch.minimum(speck.signed_distance(-points), wall.signed_distance(points))
+        return torch.stack([margin, 0 * margin], dim=1)
+
+    def stop_at_the_speck(cohort, owners, volume, floor, keys):
+        if floor.any():
+            return find_radii(cohort, owners, volume, floor, keys)
+        return Radii(radius=np.full(2, 1.1), slope=np.full(2, TUNING.first_slope))
+
+    monkeypatch.setattr(jobs, "find_radii", stop_at_the_speck)
+    monkeypatch.setattr(jobs, "TUNING", replace(TUNING, radius_searches=searches))
+    table = empirical.measure(model, np.zeros((2, 2)), rtol=0.5).table
+    if searches == 1:
+        assert (table["status"] == "no_boundary").all()
+    else:
+        assert (table["status"] == "ok").all()
+        assert all(0.002 < wall.relative_volume(radius) < 0.05 for radius in table["radius"])
 
 
 def test_a_radius_that_is_too_small_is_given_up_although_nothing_hits(monkeypatch):

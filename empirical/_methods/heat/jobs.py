@@ -14,7 +14,7 @@ from empirical._methods.heat.hits import HitStatistic, estimate_at_hits
 from empirical._methods.heat.normals import MeanNormal
 from empirical._methods.heat.plain import PUBLISHED_STEPS, estimate_plainly
 from empirical._methods.heat.precision import refuse_coarse_floats
-from empirical._methods.heat.radius import SLOPE_CHANGE, find_radii
+from empirical._methods.heat.radius import SLOPE_CHANGE, Radii, find_radii
 from empirical._methods.heat.results import heat_row, saturation_row
 from empirical._methods.heat.roughness import Roughness
 from empirical._methods.heat.sampling import HeatEstimates, estimate_heat
@@ -25,7 +25,7 @@ from empirical._runs.status import Status
 
 Method = Literal["adaptive", "plain"]
 
-_RADIUS, _SATURATION, _HITTING = range(3)
+_RADIUS, _SATURATION, _HITTING, _NEXT_SEARCH = range(4)
 # Apart from the tags that `estimate_heat` gives to the same keys.
 _NORMALS, _ROUGHNESS = 2**32, 2**32 + 1
 _ALREADY_HIT = {"psi": 1.0, "psi_se": 0.0, "psi_low": 1.0, "psi_high": 1.0}
@@ -50,21 +50,44 @@ class SaturationJob:
     def __call__(self, cohort: Cohort, owners: Integers, radius: Floats) -> dict[int, Row]:
         if self.volume is None:
             return self._rows_at(cohort, owners, radius, child(cohort.keys, _SATURATION))[0]
-        radius, slope = find_radii(cohort, owners, self.volume, child(cohort.keys, _RADIUS))
         reason = f"at no radius is {self.volume:g} of the ball wrong; try a smaller volume"
         rows = {owner: Status.NO_BOUNDARY.because(reason) for owner in owners.tolist()}
+        floor, keys = np.zeros(len(cohort)), cohort.keys
+        for _ in range(TUNING.radius_searches):
+            start = find_radii(cohort, owners, self.volume, floor, child(keys, _RADIUS))
+            found, too_small = self._rows_near(cohort, owners, start, self.volume, keys)
+            rows |= found
+            # The search may have stopped at a peak of μ that is too low, with more beyond it.
+            owners, floor = np.flatnonzero(too_small > 0), 2 * too_small
+            if not len(owners):
+                break
+            keys = child(keys, _NEXT_SEARCH)
+        return rows
+
+    def _rows_near(
+        self, cohort: Cohort, owners: Integers, start: Radii, volume: float, keys: Keys
+    ) -> tuple[dict[int, Row], Floats]:
+        """The rows at radii that are corrected until they have the volume.
+
+        The second result is the largest radius tried where μ stayed too low, and 0 elsewhere.
+        """
+        (radius, slope), too_small = start, np.zeros(len(cohort))
+        rows: dict[int, Row] = {}
         owners, earlier = owners[radius[owners] > 0], None
         for attempt in range(TUNING.radius_attempts):
-            keys = child(cohort.keys, _SATURATION, attempt)
-            found, estimates = self._rows_at(cohort, owners, radius, keys)
+            found, estimates = self._rows_at(
+                cohort, owners, radius, child(keys, _SATURATION, attempt)
+            )
             rows |= found
+            tried, too_small[owners] = np.fmax(too_small, radius), 0
             if estimates is None:
                 break
             owners = owners[estimates.ending[owners] == Ending.OTHER_VOLUME]
             # The descent misses rays that turn right again further out. Fresh samples show that,
             # and a secant corrects it.
-            mu = np.fmax(estimates.tally.mean(Quantity.MU), self.volume * _UNSEEN_SHARE)
-            now = np.log(radius), np.log(mu / self.volume)
+            mu = np.fmax(estimates.tally.mean(Quantity.MU), volume * _UNSEEN_SHARE)
+            too_small[owners] = np.where(mu < volume, tried, 0)[owners]
+            now = np.log(radius), np.log(mu / volume)
             if earlier is not None:
                 run = np.where(now[0] != earlier[0], now[0] - earlier[0], np.nan)
                 secant = (now[1] - earlier[1]) / run
@@ -72,7 +95,7 @@ class SaturationJob:
                 owners = owners[~((secant <= 0) & (now[1] < 0) & (earlier[1] < 0))[owners]]
                 slope = np.fmax(secant, slope / SLOPE_CHANGE)
             radius, earlier = radius * np.exp(np.clip(-now[1] / slope, -1, 1)), now
-        return rows
+        return rows, too_small
 
     def _rows_at(
         self, cohort: Cohort, owners: Integers, radius: Floats, keys: Keys

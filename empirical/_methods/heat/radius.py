@@ -38,13 +38,15 @@ class Radii(NamedTuple):
     """d log μ / d log r near that radius."""
 
 
-def find_radii(cohort: Cohort, owners: Integers, volume: float, keys: Keys) -> Radii:
-    too_large, nearest_miss = sweep(cohort, owners, volume, child(keys, _SWEEP))
+def find_radii(cohort: Cohort, owners: Integers, volume: float, floor: Floats, keys: Keys) -> Radii:
+    """``floor`` is 0 in a point's first search, and lies above the radii that have failed since."""
+    too_large, nearest_miss = sweep(cohort, owners, volume, floor, child(keys, _SWEEP))
     found = _descend(
         cohort, np.flatnonzero(too_large > 0), too_large, volume, child(keys, _DESCENT)
     )
     # A set too small for the sweep's rays to meet may still show in the margins, and the pilot's
-    # levels can follow those.
+    # levels can follow those. That guess is worth its cost only once.
+    nearest_miss[floor > 0] = np.nan
     return Radii(np.where(too_large > 0, found.radius, nearest_miss), found.slope)
 
 

@@ -16,10 +16,12 @@ _FIRST, _FARTHEST = 2.0**-4, 2.0**14
 _LONG_STRIDE = 8
 
 
-def sweep(cohort: Cohort, owners: Integers, volume: float, keys: Keys) -> tuple[Floats, Floats]:
+def sweep(
+    cohort: Cohort, owners: Integers, volume: float, floor: Floats, keys: Keys
+) -> tuple[Floats, Floats]:
     """The smallest radius found to be too large, and the one at which a margin came nearest to 0.
 
-    Each is NaN if there is none.
+    Each is NaN if there is none. The sweep goes up from ``floor`` if it would start below that.
     """
     smallest, start, largest = _range(cohort)
     too_large, nearest_miss = np.full((2, len(cohort)), np.nan)
@@ -37,8 +39,8 @@ def sweep(cohort: Cohort, owners: Integers, volume: float, keys: Keys) -> tuple[
     least_clearance = np.full(len(cohort), TUNING.dip_clearance)
     # The radius with that clearance becomes a dip only once a larger radius has more.
     tightest_radius, dip = np.full((2, len(cohort)), np.nan)
-    for tag, rays, radius in ((_UP, TUNING.sweep_rays, 2 * start), (_WIDE, wide, smallest)):
-        going, step = owners[np.isnan(too_large[owners])], 0
+    for tag, rays, first in ((_UP, TUNING.sweep_rays, 2 * start), (_WIDE, wide, smallest)):
+        going, radius, step = owners[np.isnan(too_large[owners])], np.maximum(first, floor), 0
         while len(going := going[(radius[going] < largest[going]) & cohort.running[going]]):
             least = _margins(cohort, going, radius, child(keys, tag, step), rays)
             enough = (least <= 0).mean(axis=1) >= volume / 2

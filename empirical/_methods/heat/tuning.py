@@ -207,6 +207,8 @@ class Tuning:
     """A radius is given up when μ is clearly more than this factor from the wanted volume."""
     radius_attempts: int = 6
     """Corrections converge in two or three attempts if the volume exists."""
+    radius_searches: int = 3
+    """A thin or small error set can stop a search, and now and then the next one too."""
 
     # Means over the first hits
     hit_groups: int = 32
