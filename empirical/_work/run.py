@@ -1,6 +1,7 @@
 """Gather the rows of a problem: here or on an executor, in memory or in a run folder."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -65,8 +66,12 @@ def _remote_rows(
     queue = iter(items)
 
     def groups(left: int) -> Iterator[list[Item]]:
-        # Groups shrink towards the end, so that the workers finish together.
-        while group := list(islice(queue, min(worker.width, -(-left // (3 * remote.slots))))):
+        # Groups shrink towards the end, so that the workers finish together. They stop shrinking
+        # at a quarter of a worker's share, or at half of the width, since each has a fixed cost.
+        least = min(count / remote.slots / 4, worker.width / 2)
+        while left:
+            size = min(max(left / remote.slots / 2, least), worker.width)
+            group = list(islice(queue, math.ceil(size)))
             left -= len(group)
             yield group
 
