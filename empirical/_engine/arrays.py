@@ -28,8 +28,7 @@ class Columns:
 
     def __getitem__(self, rows: Integers | Flags) -> Self:
         which = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
-        columns = vars(self).values()
-        return type(self)(*(take(c, which) if torch.is_tensor(c) else c[which] for c in columns))
+        return type(self)(*(_select(values, which) for values in vars(self).values()))
 
     def __setitem__(self, rows: Integers, new: Self) -> None:
         for name, values in vars(self).items():
@@ -38,6 +37,12 @@ class Columns:
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         return cls(*map(_join, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+def _select(values: Any, which: Integers) -> Any:
+    if isinstance(values, np.ndarray):
+        return values.take(which, axis=0)  # Indexing is several times slower on short rows.
+    return take(values, which) if torch.is_tensor(values) else values[which]
 
 
 def _join(parts: Sequence[Any]) -> Any:
@@ -63,6 +68,11 @@ def to_host(values: torch.Tensor) -> Floats:
 
 def lengths(rows: torch.Tensor) -> Floats:
     return to_host(torch.linalg.vector_norm(rows, dim=-1))
+
+
+def row_minima(values: Floats) -> Floats:
+    """The same as ``values.min(axis=1)``, which is four times slower on short rows."""
+    return values[np.arange(len(values)), values.argmin(axis=1)]
 
 
 def unit_rows(rows: torch.Tensor) -> torch.Tensor:

@@ -7,7 +7,16 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 
-from empirical._engine.arrays import Flags, Floats, Integers, blocks, column, take, to_host
+from empirical._engine.arrays import (
+    Flags,
+    Floats,
+    Integers,
+    blocks,
+    column,
+    row_minima,
+    take,
+    to_host,
+)
 from empirical._engine.bases import Bounds, Placement
 from empirical._engine.devices import upload
 from empirical._engine.differences import differences
@@ -37,7 +46,7 @@ class Margins(NamedTuple):
 
     @property
     def least(self) -> Floats:
-        return self.by_class.min(axis=1)
+        return row_minima(self.by_class)
 
     def over(self, rivals: Integers) -> Floats:
         return self.by_class[np.arange(len(rivals)), rivals]

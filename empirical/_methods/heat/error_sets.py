@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy import special
 
-from empirical._engine.arrays import Columns, Flags, Floats, Integers, lengths
+from empirical._engine.arrays import Columns, Flags, Floats, Integers, lengths, row_minima
 from empirical._engine.cohort import Cohort, Margins
 from empirical._engine.keys import Keys
 
@@ -29,7 +29,7 @@ class Samples(Columns):
 
     @property
     def least(self) -> Floats:
-        return self.margins.min(axis=1)
+        return row_minima(self.margins)
 
     @property
     def wrong(self) -> Flags:
@@ -73,17 +73,17 @@ class ErrorSets:
     def is_wrong(
         self, owner: Integers, offsets: torch.Tensor, stretch: Floats | float = 1.0
     ) -> Flags:
-        return self.read(owner, offsets, stretch)[0].min(axis=1) <= 0
+        return row_minima(self.read(owner, offsets, stretch)[0]) <= 0
 
     def sample(self, owner: Integers, family: Integers, key: Keys, at: torch.Tensor) -> Samples:
         return Samples(owner, family, key, at, *self.read(owner, at))
 
     def columns(self, owner: Integers, found: Margins) -> tuple[Floats, Integers]:
-        scaled = np.minimum(found.by_class / self.scales[owner], _FAR)
+        scaled = np.minimum(found.by_class / self.scales.take(owner, axis=0), _FAR)
         rival = np.where(found.least <= 0, found.rival, scaled.argmin(axis=1))
         near = np.take_along_axis(scaled, self.near_rivals[owner], axis=1)
         np.put_along_axis(scaled, self.near_rivals[owner], _FAR, axis=1)
-        return np.column_stack([near, scaled.min(axis=1)]), rival
+        return np.column_stack([near, row_minima(scaled)]), rival
 
     @cached_property
     def at_origins(self) -> Floats:

@@ -11,7 +11,16 @@ import numpy as np
 import torch
 from scipy import special
 
-from empirical._engine.arrays import Columns, Flags, Floats, Integers, blocks, column, take
+from empirical._engine.arrays import (
+    Columns,
+    Flags,
+    Floats,
+    Integers,
+    blocks,
+    column,
+    row_minima,
+    take,
+)
 from empirical._engine.bridges import FINEST_DURATION, bridge_points, halved
 from empirical._engine.keys import Keys, child, children, normals, uniforms
 from empirical._methods.heat.endpoints import FIRST_FREE_TAG, Proposal, draw_endpoints
@@ -252,7 +261,7 @@ class _Search:
         spread = np.sqrt((before - after) * fraction * (1 - fraction))
         inner = bridge_points(starts, stops, fraction, spread, whole.key)
         margins, rival = self.policy.errors.read(self.ends.owner[path], inner)
-        wrong, rows = margins.min(axis=1) <= 0, np.arange(count)
+        wrong, rows = row_minima(margins) <= 0, np.arange(count)
         anchor = whole.anchor + self._keep(stops, rows, restarts & (right - left == 1))
         at_hit = anchor + self._keep(inner, rows, restarts & spans_cells & wrong)
         node, cell = self._keep(inner, rows, wrong & self.keeps_nodes), np.ceil(tick).astype(int)

@@ -188,8 +188,11 @@ def refill(
 def originals(samples: Samples) -> Integers:
     """For each sample, the first row with its state. A chain repeats it after a rejected move."""
     states = np.column_stack([samples.owner, to_host(samples.offsets[:, :2])])
-    _, first, which = np.unique(states, axis=0, return_index=True, return_inverse=True)
-    return first[which]
+    order = np.lexsort(states.T)  # `np.unique` takes several times as long to sort rows.
+    is_first = np.diff(states[order], axis=0, prepend=np.nan).any(axis=1)
+    first = np.empty_like(order)
+    first[order] = order[is_first][np.cumsum(is_first) - 1]
+    return first
 
 
 def _is_repeat(samples: Samples) -> Flags:

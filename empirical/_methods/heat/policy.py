@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from empirical._engine.arrays import Flags, Floats, Integers
+from empirical._engine.arrays import Flags, Floats, Integers, row_minima
 from empirical._engine.bridges import crossing_chances, halved
 from empirical._engine.keys import uniforms
 from empirical._methods.heat.audit import Audit
@@ -92,7 +92,7 @@ class GuidedPolicy:
 
     def advise_halves(self, whole: Advice, fraction: Floats, margins: Floats) -> Guess:
         assert isinstance(whole, Guess)
-        owner, rows, wrong = whole.owner, np.arange(len(whole)), margins.min(axis=1) <= 0
+        owner, rows, wrong = whole.owner, np.arange(len(whole)), row_minima(margins) <= 0
         inner = self.gauge.distances(owner, margins)
         left, right = whole.distances[rows, :, whole.nearest].T
         owners = np.tile(owner, 2)
@@ -104,7 +104,7 @@ class GuidedPolicy:
         variance = (whole.freedom * whole.variance + seen) / (whole.freedom + 1)
         guided = self.gauge.freedom[owner] > 0
         self.audit.record(owner, whole.chance, whole.least_above, wrong & guided)
-        leap = whole.distances[:, 0].min(axis=1) / np.sqrt(before)
+        leap = row_minima(whole.distances[:, 0]) / np.sqrt(before)
         np.add.at(self.audit.leaps, owner[wrong & guided & (leap > TUNING.leap)], 1)
         # Beside a wrong node more hits are no surprise.
         least = np.where(wrong, 1, np.minimum(whole.least_above, whole.chance))
@@ -126,8 +126,8 @@ class GuidedPolicy:
     def ball_chance(self, ends: Samples, stretches: Floats) -> Floats:
         """High where moving along the ray could carry the endpoint over the boundary."""
         owner, wrong = ends.owner, ends.wrong
-        distance = self.gauge.distances(owner, ends.margins).min(axis=1)
-        slope = np.abs(self._start(owner).min(axis=1) - distance) + 1
+        distance = row_minima(self.gauge.distances(owner, ends.margins))
+        slope = np.abs(row_minima(self._start(owner)) - distance) + 1
         # A right endpoint counts only if its partner is wrong; a wrong one, if either is right.
         inwards = 1 - stretches
         towards = np.where(wrong[:, None], inwards, -inwards[:, :1])
@@ -158,8 +158,9 @@ class GuidedPolicy:
         ends[from_start, 0] = distances[from_start].min(axis=1)
         chances = crossing_chances(ends, gathered, freedom)
         chance, nearest = 1 - np.prod(1 - chances, axis=1), chances.argmax(axis=1)
-        chance = np.maximum(chance, chances.max(axis=1))  # The product loses tiny chances.
-        left, right = distances[np.arange(len(owner)), :, nearest].T
+        rows = np.arange(len(owner))
+        chance = np.maximum(chance, chances[rows, nearest])  # The product loses tiny chances.
+        left, right = distances[rows, :, nearest].T
         blur = TUNING.blur * np.sqrt(gathered)
         fraction = (np.abs(left) + blur) / (np.abs(left) + np.abs(right) + 2 * blur)
         fraction = np.clip(fraction, TUNING.least_fraction, 1 - TUNING.least_fraction)

@@ -1,5 +1,6 @@
 """Running sums over independent families, and the estimates and intervals that follow from them."""
 
+import math
 from collections import Counter
 from enum import IntEnum
 
@@ -87,7 +88,7 @@ class Tally:
         def influence(order: int, psi_shares: int = 0, mu_shares: int = 0) -> Floats:
             """The sum of each family's influence, and its shares of ψ and μ, to these powers."""
             terms = (
-                special.comb(order, k)
+                math.comb(order, k)
                 * psi_power**k
                 * mu_power ** (order - k)
                 * psi ** (a := k + psi_shares)
