@@ -109,6 +109,10 @@ def test_no_shortcut_that_is_no_faster_or_for_a_short_run(device, prefer, monkey
     multiplications = 64 * 18 + 8 * 64 + 3 * 8
     monkeypatch.setattr(shortcuts, "LONG_RUN", {"other": 100 * multiplications})
     assert [taken(Network(), device, count)[0] for count in (99, 100)] == [None, FOLDED]
+    traces = []
+    monkeypatch.setattr(shortcuts, "_trace", lambda *arguments: traces.append(arguments))
+    taken(Network(), device, 99)
+    assert not traces
 
 
 def test_onnx_runtime_in_a_run_and_on_workers(prefer, tmp_path):

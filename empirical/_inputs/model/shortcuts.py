@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -43,12 +43,8 @@ _NORMS = {
 # torch's exporter keeps its state in globals.
 _EXPORTING = threading.Lock()
 
-
-class _Trace(NamedTuple):
-    multiplications: float
-    """For one input."""
-    pairs: list[tuple[str, str]]
-    """The names of each layer whose output goes straight into a batch norm, and of that norm."""
+_Pairs = list[tuple[str, str]]
+"""The names of each layer whose output goes straight into a batch norm, and of that norm."""
 
 
 @full_precision
@@ -63,8 +59,10 @@ def take_shortcut(classifier: Classifier, points: Tensor, evaluations: float) ->
         return None
     rows = min(ROW_MULTIPLE, classifier.batch_size)
     example = forward.arrange(points[:1].expand(max(rows, forward.fewest_rows), -1))
-    trace = _unless_it_raises(partial(_trace, forward, example))
-    if not trace or evaluations * trace.multiplications < least:
+    if evaluations * (_unless_it_raises(partial(_multiplications, forward, example)) or 0) < least:
+        return None
+    # Only now, because torch loads its compiler for the first trace, which takes seconds.
+    if (pairs := _unless_it_raises(partial(_trace, forward, example))) is None:
         return None
     probes = _probes(points, max(classifier.batch_size, 2 * len(_LEVELS)))
     plain = replace(classifier, usage=Usage())
@@ -80,7 +78,7 @@ def take_shortcut(classifier: Classifier, points: Tensor, evaluations: float) ->
         stands = same_scores(trial.raw_scores(probes), scores, tolerance=1e-4)
         return trial if stands and trial.batch_size == plain.batch_size else None
 
-    for name, build in _shortcuts(forward, trace, example):
+    for name, build in _shortcuts(forward, pairs, example):
         if trial := _unless_it_raises(partial(checked, build)):
             trials[name] = trial
     seconds = np.min([[_seconds(t, probes) for t in trials.values()] for _ in range(_TIMINGS)], 0)
@@ -109,16 +107,31 @@ def _seconds(classifier: Classifier, probes: Tensor) -> float:
     return time.perf_counter() - started
 
 
-def _trace(forward: Forward, example: Tensor) -> _Trace:
+def _multiplications(forward: Forward, example: Tensor) -> float:
+    """Of the linear and convolutional layers, for one input."""
+    module: Any = forward.model
+    counts = []
+
+    def note(layer: Any, _inputs: Any, output: Tensor) -> None:
+        counts.append(output.numel() * layer.weight[0].numel())
+
+    with ExitStack() as hooks:
+        for layer in module.modules():
+            if any(isinstance(layer, kind) for kind in _NORMS):
+                hooks.enter_context(layer.register_forward_hook(note))
+        getattr(module, forward.method)(example)
+    return sum(counts) / len(example)
+
+
+def _trace(forward: Forward, example: Tensor) -> _Pairs:
     """Call a copy whose tensors hold no values. That raises if its steps depend on any."""
     module = private_copy(forward.model, torch.device("meta"))  # type: ignore[arg-type]
-    calls, counts, pairs = Counter[str](), [], []
+    calls, pairs = Counter[str](), []
     sources: dict[int, tuple[str, Tensor, int]] = {}
 
     def note(name: str, layer: Any, inputs: tuple[Any, ...], output: Any) -> None:
         calls[name] += 1
         if any(isinstance(layer, kind) for kind in _NORMS):
-            counts.append(output.numel() * layer.weight[0].numel())
             sources[id(output)] = name, output, output._version
         elif inputs and id(inputs[0]) in sources:
             source, values, version = sources[id(inputs[0])]
@@ -132,27 +145,26 @@ def _trace(forward: Forward, example: Tensor) -> _Trace:
         for name, layer in module.named_modules():
             hooks.enter_context(layer.register_forward_hook(partial(note, name)))
         getattr(module, forward.method)(example.to("meta"))
-    once = [(first, second) for first, second in pairs if calls[first] == calls[second] == 1]
-    return _Trace(sum(counts) / len(example), once)
+    return [(first, second) for first, second in pairs if calls[first] == calls[second] == 1]
 
 
 def _shortcuts(
-    forward: Forward, trace: _Trace, example: Tensor
+    forward: Forward, pairs: _Pairs, example: Tensor
 ) -> Iterator[tuple[str, Callable[[], Forward]]]:
-    if trace.pairs:
-        yield "batch norms folded by tracing", partial(_folded, forward, trace, example.device)
+    if pairs:
+        yield "batch norms folded by tracing", partial(_folded, forward, pairs, example.device)
     if example.device.type == "cpu":
         yield "ONNX Runtime", partial(_in_onnx_runtime, forward, example)
     else:  # Without TF32, a GPU may be faster with the channels first.
         layout = torch.contiguous_format
-        yield "channels first again", partial(_folded, forward, trace, example.device, layout)
+        yield "channels first again", partial(_folded, forward, pairs, example.device, layout)
 
 
 def _folded(
-    forward: Forward, trace: _Trace, device: torch.device, layout: Any = torch.preserve_format
+    forward: Forward, pairs: _Pairs, device: torch.device, layout: Any = torch.preserve_format
 ) -> Forward:
     module: Any = private_copy(forward.model, device)  # type: ignore[arg-type]
-    for first, second in trace.pairs:
+    for first, second in pairs:
         layer, norm = module.get_submodule(first), module.get_submodule(second)
         factor = (norm.running_var + norm.eps).rsqrt() * (norm.weight if norm.affine else 1)
         bias = ((0 if layer.bias is None else layer.bias) - norm.running_mean) * factor
