@@ -43,10 +43,15 @@ def cluster(workers: int | None, scheduler: str | None, device: str | None) -> I
     # By default Dask has the heap trimmed at every chance, so that each batch faults it in again.
     environment["MALLOC_TRIM_THRESHOLD_"] = None
     settings = import_extra("dask.config", "dask", "Running on several workers")
-    # Dask gives up a killed worker that is not back within 15 s, and then a job can wait for ever.
-    patience = {"distributed.deploy.lost-worker-timeout": "1h"}
+    changes = {
+        "distributed.nanny.pre-spawn-environ": environment,
+        # Dask gives up a killed worker that is not back within 15 s, and a job can then hang.
+        "distributed.deploy.lost-worker-timeout": "1h",
+        # The profiler interrupts the work every 10 ms, for a dashboard that is off.
+        "distributed.worker.profile.enabled": False,
+    }
     with (
-        settings.set({"distributed.nanny.pre-spawn-environ": environment, **patience}),
+        settings.set(changes),
         distributed.SpecCluster(
             scheduler={"cls": distributed.Scheduler, "options": options},
             workers={
