@@ -11,11 +11,15 @@ from scipy import stats
 import empirical
 import heattheory as ht
 from benchmarks import coverage, families, published
+from empirical._engine.keys import point_keys
+from empirical._inputs.model.adapter import ModelOptions, adapt
 from empirical._methods.heat import goal, jobs, pilot, shifts, sweep
+from empirical._methods.heat import radius as radius_search
 from empirical._methods.heat.radius import Radii, find_radii
 from empirical._methods.heat.sampling import favour_shifts
 from empirical._methods.heat.tuning import TUNING
 from empirical._runs import flat as curvature
+from empirical._work.worker import cohort_of
 
 
 def repeat(shape, count, model=None, **options):
@@ -234,6 +238,22 @@ def test_radius_search_finds_the_volume_at_any_scale(dim, volume, distance):
     np.testing.assert_allclose(
         table["tau_flat"], ht.flat_saturation(dim=dim, volume=table["mu"].values)
     )
+
+
+@pytest.mark.parametrize("deep_levels", [TUNING.deep_levels, np.inf])
+def test_radius_search_keeps_its_precision_at_one_in_a_million(monkeypatch, deep_levels):
+    """The error of log μ should be at most 0.3. It is about 0.25, and 0.35 without the extra rays.
+
+    The search without them is the control. Each case has a false alarm chance of at most 1%.
+    """
+    flat, count, volume = ht.HalfSpace(dim=32, distance=1), 160, 1e-6
+    origins, owners = np.zeros((count, flat.dim), np.float32), np.arange(count)
+    model = adapt(empirical.as_classifier(flat), origins, ModelOptions(device="cpu")).classifier
+    cohort = cohort_of(model, model.points(origins), 0 * owners, point_keys(0, owners.tolist()))
+    monkeypatch.setattr(radius_search, "TUNING", replace(TUNING, deep_levels=deep_levels))
+    found = find_radii(cohort, owners, volume, np.zeros(count), cohort.keys)
+    errors = np.log(flat.relative_volume(found.radius) / volume)
+    assert (np.sqrt(np.mean(errors**2)) < 0.3) == np.isfinite(deep_levels)
 
 
 @pytest.mark.parametrize("dip_clearance", [TUNING.dip_clearance, 0])
