@@ -102,6 +102,19 @@ def test_modules_that_one_call_cannot_stand_for(device, prefer, middle):
     assert taken(Network(middle), device)[0] is None
 
 
+class FarBranch(nn.Module):
+    def forward(self, x):
+        return x if x.abs().max() < 50 else x + (x > 50)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_branch_in_a_scripted_layer_rules_out_shortcuts(prefer):
+    prefer(lambda forward: True)
+    model = Network(lambda self, x: self.branch(self.norm(x)))
+    model.branch = torch.jit.script(FarBranch())
+    assert taken(model, "cpu")[0] is None
+
+
 def test_no_shortcut_that_is_no_faster_or_for_a_short_run(device, prefer, monkeypatch):
     prefer(lambda forward: False)
     assert taken(Network(), device)[0] is None

@@ -6,6 +6,7 @@ import inspect
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -152,19 +153,24 @@ def fast_copy(module: nn.Module) -> nn.Module:
     return clone
 
 
+@contextlib.contextmanager
+def layers_watched(module: nn.Module, note: Callable[[str, Any, Any, Any], None]) -> Iterator[None]:
+    """After each call of a layer, ``note`` gets its name, the layer, its inputs and its output."""
+    with contextlib.ExitStack() as hooks:
+        for name, layer in module.named_modules():
+            if not isinstance(layer, torch.jit.ScriptModule):  # It takes no hooks.
+                hooks.enter_context(layer.register_forward_hook(partial(note, name)))
+        yield
+
+
 def largest_activation(module: nn.Module, run: Callable[[], object], rows: int) -> int:
     """The most numbers that any layer returns for one input, or 0 if layers cannot be seen."""
     sizes = [0]
 
-    def note(_layer: nn.Module, _inputs: Any, output: Any) -> None:
+    def note(_name: str, _layer: nn.Module, _inputs: Any, output: Any) -> None:
         if isinstance(output, torch.Tensor):
             sizes.append(output.numel() // rows)
 
-    layers = [part for part in module.modules() if not isinstance(part, torch.jit.ScriptModule)]
-    handles = [layer.register_forward_hook(note) for layer in layers]
-    try:
+    with layers_watched(module, note):
         run()
-    finally:
-        for handle in handles:
-            handle.remove()
     return max(sizes)

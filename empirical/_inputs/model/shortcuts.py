@@ -9,7 +9,6 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,7 +20,7 @@ from torch import Tensor, nn
 from empirical._engine.devices import full_precision
 from empirical._engine.keys import children, normals, point_keys
 from empirical._inputs.model.classifier import ROW_MULTIPLE, Classifier, Usage
-from empirical._inputs.model.copies import private_copy
+from empirical._inputs.model.copies import layers_watched, private_copy
 from empirical._inputs.model.foreign import OnnxModel
 from empirical._inputs.model.forward import Forward
 from empirical._inputs.model.returned import find_scores
@@ -61,7 +60,7 @@ def take_shortcut(classifier: Classifier, points: Tensor, evaluations: float) ->
     example = forward.arrange(points[:1].expand(max(rows, forward.fewest_rows), -1))
     if evaluations * (_unless_it_raises(partial(_multiplications, forward, example)) or 0) < least:
         return None
-    # Only now, because torch loads its compiler for the first trace, which takes seconds.
+    # Trace only for a long run: the first trace loads torch's compiler, which takes seconds.
     if (pairs := _unless_it_raises(partial(_trace, forward, example))) is None:
         return None
     probes = _probes(points, max(classifier.batch_size, 2 * len(_LEVELS)))
@@ -112,13 +111,11 @@ def _multiplications(forward: Forward, example: Tensor) -> float:
     module: Any = forward.model
     counts = []
 
-    def note(layer: Any, _inputs: Any, output: Tensor) -> None:
-        counts.append(output.numel() * layer.weight[0].numel())
+    def note(_name: str, layer: Any, _inputs: Any, output: Any) -> None:
+        if any(isinstance(layer, kind) for kind in _NORMS):
+            counts.append(output.numel() * layer.weight[0].numel())
 
-    with ExitStack() as hooks:
-        for layer in module.modules():
-            if any(isinstance(layer, kind) for kind in _NORMS):
-                hooks.enter_context(layer.register_forward_hook(note))
+    with layers_watched(module, note):
         getattr(module, forward.method)(example)
     return sum(counts) / len(example)
 
@@ -141,9 +138,7 @@ def _trace(forward: Forward, example: Tensor) -> _Pairs:
             if is_next and values.ndim == before.weight.ndim:
                 pairs.append((source, name))
 
-    with ExitStack() as hooks:
-        for name, layer in module.named_modules():
-            hooks.enter_context(layer.register_forward_hook(partial(note, name)))
+    with layers_watched(module, note):
         getattr(module, forward.method)(example.to("meta"))
     return [(first, second) for first, second in pairs if calls[first] == calls[second] == 1]
 
