@@ -59,6 +59,16 @@ def _rows_of(worker: CohortWorker, group: list[Item]) -> tuple[list[Row], str | 
     return worker.rows(group), worker.shortcut
 
 
+def _group_size(left: int, count: int, slots: int, width: int) -> int:
+    """Groups shrink towards the end of a run, so that the workers finish together.
+
+    Each has a fixed cost, so they stop at a quarter of a worker's share or half of the width.
+    """
+    least = min(count / slots / 4, width / 2)
+    size = left if left < 1.5 * least else max(left / slots / 2, least)
+    return min(math.ceil(size), width)
+
+
 def _remote_rows(
     executor: Any, worker: CohortWorker, items: Iterable[Item], count: int
 ) -> Iterator[_Finished]:
@@ -66,12 +76,7 @@ def _remote_rows(
     queue = iter(items)
 
     def groups(left: int) -> Iterator[list[Item]]:
-        # Groups shrink towards the end, so that the workers finish together. They stop shrinking
-        # at a quarter of a worker's share, or at half of the width, since each has a fixed cost.
-        least = min(count / remote.slots / 4, worker.width / 2)
-        while left:
-            size = min(max(left / remote.slots / 2, least), worker.width)
-            group = list(islice(queue, math.ceil(size)))
+        while group := list(islice(queue, _group_size(left, count, remote.slots, worker.width))):
             left -= len(group)
             yield group
 
