@@ -58,7 +58,7 @@ class SaturationJob:
             found, too_small = self._rows_near(cohort, owners, start, self.volume, keys)
             rows |= found
             # The search may have stopped at a peak of μ that is too low, with more beyond it.
-            owners, floor = np.flatnonzero(too_small > 0), 2 * too_small
+            owners, floor = np.flatnonzero(too_small > 0), np.maximum(floor, 2 * too_small)
             if not len(owners):
                 break
             keys = child(keys, _NEXT_SEARCH)
@@ -69,7 +69,8 @@ class SaturationJob:
     ) -> tuple[dict[int, Row], Floats]:
         """The rows at radii that are corrected until they have the volume.
 
-        The second result is the largest radius tried where μ stayed too low, and 0 elsewhere.
+        The second result is, for each point whose last try had too low a μ, the largest radius
+        tried since μ was last too high. It is 0 for the others.
         """
         (radius, slope), too_small = start, np.zeros(len(cohort))
         rows: dict[int, Row] = {}
@@ -79,7 +80,8 @@ class SaturationJob:
                 cohort, owners, radius, child(keys, _SATURATION, attempt)
             )
             rows |= found
-            tried, too_small[owners] = np.fmax(too_small, radius), 0
+            tried = np.fmax(too_small, radius)
+            too_small[owners] = 0  # Only a point whose latest try was too low keeps a value.
             if estimates is None:
                 break
             owners = owners[estimates.ending[owners] == Ending.OTHER_VOLUME]

@@ -39,13 +39,17 @@ class Radii(NamedTuple):
 
 
 def find_radii(cohort: Cohort, owners: Integers, volume: float, floor: Floats, keys: Keys) -> Radii:
-    """``floor`` is 0 in a point's first search, and lies above the radii that have failed since."""
+    """A radius for each of the owners, at which about that share of the ball is wrong.
+
+    The sweep starts no lower than ``floor``, which is 0 in a first search. The descent may end
+    below it.
+    """
     too_large, nearest_miss = sweep(cohort, owners, volume, floor, child(keys, _SWEEP))
     found = _descend(
         cohort, np.flatnonzero(too_large > 0), too_large, volume, child(keys, _DESCENT)
     )
     # A set too small for the sweep's rays to meet may still show in the margins, and the pilot's
-    # levels can follow those. That guess is worth its cost only once.
+    # levels can follow those. That guess is worth its cost only in a point's first search.
     nearest_miss[floor > 0] = np.nan
     return Radii(np.where(too_large > 0, found.radius, nearest_miss), found.slope)
 

@@ -208,7 +208,7 @@ class Tuning:
     radius_attempts: int = 6
     """Corrections converge in two or three attempts if the volume exists."""
     radius_searches: int = 3
-    """A thin or small error set can stop a search, and now and then the next one too."""
+    """A search can end at a small error set that never fills the volume, and so can the next."""
 
     # Means over the first hits
     hit_groups: int = 32
