@@ -49,6 +49,8 @@ def cluster(workers: int | None, scheduler: str | None, device: str | None) -> I
         "distributed.deploy.lost-worker-timeout": "1h",
         # The profiler interrupts the work every 10 ms, for a dashboard that is off.
         "distributed.worker.profile.enabled": False,
+        # Every process wakes 50 times a second to time its own event loop, on the workers' cores.
+        "distributed.admin.tick.interval": "500ms",
     }
     with (
         settings.set(changes),

@@ -68,11 +68,12 @@ class Remote:
     def results(self, tasks: Iterable[Any]) -> Iterator[Any]:
         """As they finish. Only a few tasks are in flight, which bounds the memory."""
         wait = (import_extra("distributed", "dask", "A cluster") if self.is_dask else futures).wait
-        queue, running = iter(tasks), set[Any]()
+        queue, running, places = iter(tasks), set[Any](), self._first_places()
         try:
             while True:
                 for task in itertools.islice(queue, max(2 * self.slots - len(running), 0)):
-                    running.add(self._submit(_run, self.token, self.parcel, self.device, task))
+                    call = _run, self.token, self.parcel, self.device, task
+                    running.add(self._submit(*call, **next(places, {})))
                 if not running:
                     return
                 for done in wait(list(running), return_when="FIRST_COMPLETED").done:
@@ -84,10 +85,20 @@ class Remote:
             for future in running:
                 future.cancel()
 
-    def _submit(self, *call: Any) -> Any:
+    def _first_places(self) -> Iterator[dict[str, Any]]:
+        """Options that start one task on each Dask worker, or elsewhere if that worker is lost.
+
+        Dask would queue them all where the work lies, and the other workers would wait for it.
+        """
+        for address in self.executor.nthreads() if self.is_dask else ():
+            yield {"workers": [address], "allow_other_workers": True}
+
+    def _submit(self, *call: Any, **options: Any) -> Any:
+        if self.is_dask:
+            options["pure"] = False
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.executor.submit(*call, **({"pure": False} if self.is_dask else {}))
+            return self.executor.submit(*call, **options)
 
 
 def _run(token: str, parcel: bytes, sender: str, task: Any) -> tuple[str, Any]:

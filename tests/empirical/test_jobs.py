@@ -29,6 +29,7 @@ from empirical._studies import networks
 from empirical._studies.reproduce import STUDIES
 from empirical._work import fitting
 from empirical._work.cluster import cluster, local_workers
+from empirical._work.remote import Remote
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs SIGKILL and a fork server")
 POINTS = np.random.default_rng(0).standard_normal((24, 4)).astype(np.float32)
@@ -325,6 +326,12 @@ def test_local_cluster_listens_on_loopback_without_a_dashboard(client):
     listening = [c for p in processes for c in p.net_connections() if c.status == "LISTEN"]
     assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
     assert not client.cluster.scheduler.http_application.applications
+
+
+def test_every_worker_gets_one_of_the_first_tasks(client):
+    client.wait_for_workers(2)
+    remote = Remote(client, lambda task: os.getpid(), torch.device("cpu"))
+    assert set(remote.results(range(2))) == set(client.run(os.getpid).values())
 
 
 def test_command_joins_a_scheduler(client, plane_files, measure_files):
