@@ -1,16 +1,19 @@
 """The adaptive estimator against the published protocol, side by side.
 
-    HEATTHEORY_DATA=... python -m benchmarks.speed [lenet] [resnet20] [binomial]
+    HEATTHEORY_DATA=... python -m benchmarks.speed [lenet] [resnet20] [binomial] [--out FOLDER]
 
 A method's cost is its evaluations times the variance of log τ. Ours is taken across seeds, not
 from its own error bars. The published protocol's is binomial, which ``binomial`` confirms.
+With ``--out``, each seed's rows are kept, so the study resumes and can be given more seeds. Use a
+new folder after a change to the estimator.
 """
 
 import argparse
+import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -27,6 +30,7 @@ from empirical._inputs.model.classifier import Usage
 from empirical._methods.heat import jobs
 from empirical._methods.heat.plain import PUBLISHED_STEPS, PUBLISHED_WALKS
 from empirical._runs.flat import saturation_exponent
+from empirical._store.folder import Folder
 from empirical._work.worker import CohortWorker
 
 SIZES = {"lenet": (40, 10), "resnet20": (10, 4)}
@@ -38,24 +42,24 @@ def binomial_variance(psi: Any, mu: Any, dim: int, walks: int = PUBLISHED_WALKS)
     return (saturation_exponent(dim) ** 2 * (1 - psi) / psi + (1 - mu) / mu) / walks
 
 
-@dataclass
-class Watch:
-    usage: Usage
-    seconds: float = 0.0
-
-
-@contextmanager
-def watched() -> Iterator[Watch]:
-    """Time a run from its first point to its last, and see what went through the model."""
-    watch, groups = Watch(Usage()), CohortWorker.groups
+def at_radii(model: Any, images: Any, labels: Any, radii: Any, repeat: int) -> pd.DataFrame:
+    """One more row for each image. The added columns hold equal shares of the run's totals."""
+    usage, seconds, groups = Usage(), [], CohortWorker.groups
 
     def timed_groups(worker: CohortWorker, items: Any) -> Iterator[Any]:
-        worker.classifier.usage, started = watch.usage, time.perf_counter()
+        worker.classifier.usage, started = usage, time.perf_counter()
         yield from groups(worker, items)
-        watch.seconds = time.perf_counter() - started
+        seconds.append(time.perf_counter() - started)
 
+    # Each repeat of an image has its own index, and so its own random numbers.
+    count = len(images)
+    indices = repeat * count + np.arange(count)
     with mock.patch.object(CohortWorker, "groups", timed_groups):
-        yield watch
+        table = empirical.measure(
+            model, images, labels, radius=radii, indices=indices, seed=1
+        ).table
+    totals = {"sent": usage.rows, "seconds": sum(seconds), "seconds_in_model": usage.seconds}
+    return table.assign(**{name: total / count for name, total in totals.items()})
 
 
 def with_search(model: Any, images: Any, labels: Any) -> pd.DataFrame:
@@ -86,25 +90,24 @@ def plain_loop_rate(model: Any, images: Any, device: str) -> float:
     return max(rates)
 
 
-def compare(name: str, count: int, seeds: int) -> None:
+def compare(name: str, count: int, seeds: int, folder: Folder) -> None:
     """On the first ``count`` test images that the network gets right."""
     model, images, labels = load_case(name, 2 * count)
     dim, device = images[0].size, "cuda" if torch.cuda.is_available() else "cpu"
     with torch.no_grad():
         right = np.flatnonzero(model(torch.as_tensor(images)).argmax(dim=1).numpy() == labels)
     images, labels = images[right[:count]], labels[right[:count]]
-    searched = with_search(model, images, labels)
-    # Each copy of an image has its own index, and so its own random numbers.
-    image = np.tile(np.arange(count), seeds)
-    with watched() as ours:
-        radii = searched["radius"].to_numpy()[image]
-        table = empirical.measure(model, images[image], labels[image], radius=radii, seed=1).table
+    searched = folder.step(f"{name}-{count}-search", partial(with_search, model, images, labels))
+    repeat = partial(at_radii, model, images, labels, searched["radius"].to_numpy())
+    parts = [folder.step(f"{name}-{count}-{k}", partial(repeat, k)) for k in range(seeds)]
+    table = pd.concat(parts, ignore_index=True)
+    sent, seconds, in_model = table[["sent", "seconds", "seconds_in_model"]].sum()
     peak = peak_memory()
 
     # The padding of ragged batches is charged to our side.
-    padding = ours.usage.rows / table["evaluations"].sum()
+    padding = sent / table["evaluations"].sum()
     table = table.assign(log_tau=np.log(table["tau"]), stated=(table["tau_se"] / table["tau"]) ** 2)
-    each = table.groupby(image)
+    each = table.groupby(table["index"] % count)
     means, variances = each[["psi", "mu", "evaluations", "stated"]].mean(), each["log_tau"].var()
     published = binomial_variance(means["psi"], means["mu"], dim) * PUBLISHED_EVALUATIONS
     price = padding * means["evaluations"] / published
@@ -115,7 +118,7 @@ def compare(name: str, count: int, seeds: int) -> None:
     effective = (seeds - 1) * stated_costs.sum() ** 2 / (stated_costs**2).sum()
     low, high = saving * np.array(stats.chi2.interval(0.95, effective)) / effective
     search = searched["search"].sum() / means["evaluations"].sum()
-    rate, as_loaded = ours.usage.rows / ours.seconds, plain_loop_rate(model, images, device)
+    rate, as_loaded = sent / seconds, plain_loop_rate(model, images, device)
     for parameter in model.parameters():
         parameter.data[parameter.abs() < 1e-30] = 0
     flushed = plain_loop_rate(model, images, device)
@@ -129,8 +132,8 @@ def compare(name: str, count: int, seeds: int) -> None:
         f"  spread over stated error     {(variances / means['stated']).mean() ** 0.5:.3f} "
         f"± {(2 * freedom) ** -0.5:.3f}\n"
         f"  radius search adds           {search:.1%}\n"
-        f"  wall time inside the model   {ours.usage.seconds / ours.seconds:.1%}\n"
-        f"  peak memory                  {peak}\n"
+        f"  wall time inside the model   {in_model / seconds:.1%}\n"
+        f"  peak memory of this process  {peak}\n"
         f"  evaluations a second         {rate:,.0f}; a loop over the model as loaded "
         f"{as_loaded:,.0f}, with subnormals flushed {flushed:,.0f}",
         flush=True,
@@ -160,12 +163,15 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help="lenet, resnet20 or binomial; by default all")
     parser.add_argument("--points", type=int)
     parser.add_argument("--seeds", type=int)
+    parser.add_argument("--out", type=Path, help="Keep the rows here, and reuse any it holds.")
     given = parser.parse_args()
     for case in given.cases or ["binomial", *SIZES]:
         if case == "binomial":
             confirm_binomial()
         else:
-            compare(case, given.points or SIZES[case][0], given.seeds or SIZES[case][1])
+            with tempfile.TemporaryDirectory() as scratch:
+                folder = Folder(given.out or Path(scratch), "heattheory-benchmark", 1)
+                compare(case, given.points or SIZES[case][0], given.seeds or SIZES[case][1], folder)
 
 
 if __name__ == "__main__":
