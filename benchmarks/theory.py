@@ -12,7 +12,7 @@ from mpmath import mp
 from scipy import special
 
 import heattheory as ht
-from heattheory import _precise
+from heattheory import _curvature, _precise
 
 DIM = 3072
 
@@ -74,10 +74,12 @@ def sphere(name: str, shape: ht.Shape) -> None:
 
 
 def curvature() -> None:
+    def solve_afresh(tau: float) -> None:
+        _curvature._log_psi.cache_clear()
+        ht.equivalent_curvature(dim=784, saturation=tau, volume=0.01)
+
     for tau in (1.7, 2.3):
-        (seconds,) = best_times(
-            partial(ht.equivalent_curvature, dim=784, saturation=tau, volume=0.01)
-        )
+        (seconds,) = best_times(partial(solve_afresh, tau))
         print(f"equivalent curvature, n = 784, τ = {tau}: {1e3 * seconds:.0f} ms")
 
 
