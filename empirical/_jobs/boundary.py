@@ -25,6 +25,8 @@ from empirical._work.worker import CohortWorker, own_torch_state
 
 # A descent asks for one input at a time, so it takes many points to fill a batch.
 _CROWD = 8
+# A search by gradients makes about this many other evaluations.
+_PLAIN_EVALUATIONS = 25
 _SHARING_ROWS = 256
 
 
@@ -82,9 +84,10 @@ def boundary_distance(
         )
         classifier = problem.classifier
         job = DistanceJob(steps, Landmarks.of(problem))
-        crowd = _CROWD if classifier.has_gradients else 1
-        worker = CohortWorker(classifier, seed, budget, job, crowd=crowd)
+        worker = CohortWorker(classifier, seed, budget, job)
         run = Run(BOUNDARY, problem, worker, {"steps": steps})
+        if classifier.has_gradients:
+            worker.crowd, run.plain_evaluations = _CROWD, _PLAIN_EVALUATIONS
         table = run.table(out, executor, progress)
         points = problem.shaped(_checked_points(problem, table))
     frame = None

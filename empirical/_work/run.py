@@ -25,8 +25,6 @@ from empirical._work.remote import Remote
 from empirical._work.worker import CohortWorker, Item, cohort_of
 
 _COHORT_POINTS = 256
-_USUAL_EVALUATIONS = 3000
-"""For a row of a job that has no forecast."""
 _Finished = tuple[list[Row], str, str | None]
 """Some rows, with the kind of device and the shortcut by which they were computed."""
 
@@ -98,6 +96,9 @@ class Run:
     """If there are any, each point gets a row at each."""
     forecast: float | None = None
     """Roughly the evaluations a point. With it, the run is announced."""
+    plain_evaluations: float = 3000
+    """Without a forecast, roughly a row's evaluations that take no gradient. They decide whether
+    a shortcut is worth seeking, because a shortcut gives no gradients."""
     finish: Callable[[Row], Row] = dict
     """The last change to each row before it is kept."""
     _stored: dict[str, Any] | None = None
@@ -164,7 +165,7 @@ class Run:
             announce(self.problem, len(wanted), self.forecast)
         items, usage = starmap(self._item, wanted.itertuples(False)), self.worker.classifier.usage
         worker, kind = self.worker, self.worker.classifier.device.type
-        worker.foreseen = len(wanted) * (self.forecast or _USUAL_EVALUATIONS)
+        worker.foreseen = len(wanted) * (self.forecast or self.plain_evaluations)
         if executor is None or wanted.empty:
             groups: Iterator[_Finished] = ((g, kind, worker.shortcut) for g in worker.groups(items))
         else:

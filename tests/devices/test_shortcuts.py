@@ -14,6 +14,7 @@ from empirical._inputs.model.adapter import ModelOptions, adapt
 
 FOLDED = "batch norms folded by tracing"
 IMAGES = torch.rand(4, 2, 6, 6, generator=torch.Generator().manual_seed(0))
+MULTIPLICATIONS = 64 * 18 + 8 * 64 + 3 * 8  # Of `Network`, for one input.
 
 
 class Network(nn.Module):
@@ -119,13 +120,26 @@ def test_no_shortcut_that_is_no_faster_or_for_a_short_run(device, prefer, monkey
     prefer(lambda forward: False)
     assert taken(Network(), device)[0] is None
     prefer(lambda forward: True)
-    multiplications = 64 * 18 + 8 * 64 + 3 * 8
-    monkeypatch.setattr(shortcuts, "LONG_RUN", {"other": 100 * multiplications})
+    monkeypatch.setattr(shortcuts, "LONG_RUN", {"other": 100 * MULTIPLICATIONS})
     assert [taken(Network(), device, count)[0] for count in (99, 100)] == [None, FOLDED]
     traces = []
     monkeypatch.setattr(shortcuts, "_trace", lambda *arguments: traces.append(arguments))
     taken(Network(), device, 99)
     assert not traces
+
+
+class WithoutGradients(Network):
+    def forward(self, x):
+        return super().forward(x)["logits"].detach()
+
+
+def test_a_search_by_gradients_is_not_long_enough_for_a_shortcut(device, monkeypatch):
+    monkeypatch.setattr(shortcuts, "LONG_RUN", {"other": 1000 * MULTIPLICATIONS})
+    traces = []
+    monkeypatch.setattr(shortcuts, "_trace", lambda *arguments: traces.append(arguments))
+    for model, expected in ((Network(), 0), (WithoutGradients(), 1)):
+        empirical.boundary_distance(model, IMAGES[:1], steps=4, device=device)
+        assert len(traces) == expected
 
 
 def test_onnx_runtime_in_a_run_and_on_workers(prefer, tmp_path):
