@@ -11,10 +11,10 @@ import numpy as np
 
 from benchmarks.nets import load_case
 from empirical import Noise
+from empirical._engine.ambient import own_torch_state
 from empirical._engine.keys import children, normals
 from empirical._work.noisy import prepare_with_noise
 from empirical._work.run import cohorts_at
-from empirical._work.worker import own_torch_state
 
 NOISES = {
     "round, on the input": None,

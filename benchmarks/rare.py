@@ -17,6 +17,7 @@ import torch
 
 import empirical
 from benchmarks.nets import load_case
+from empirical._engine.ambient import own_torch_state
 from empirical._engine.arrays import Floats, Integers
 from empirical._engine.cohort import Cohort
 from empirical._engine.keys import child, children
@@ -27,7 +28,7 @@ from empirical._methods.heat.pilot import run_pilot
 from empirical._methods.heat.sampling import favour_shifts
 from empirical._work.problem import Problem, prepare
 from empirical._work.run import item_at
-from empirical._work.worker import CohortWorker, own_torch_state
+from empirical._work.worker import CohortWorker
 
 IMAGES = {1e-2: 30, 1e-4: 30, 1e-6: 20}
 FIRST_WAVE, DRAWS, PEER_SAMPLES = 1000, 3000, 2000

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from empirical._engine.ambient import measuring
 from empirical._engine.arrays import Integers, blocks, lengths
 from empirical._engine.bases import Placement
 from empirical._inputs.noise import Noise
@@ -21,7 +22,7 @@ from empirical._work.noisy import prepare_with_noise
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import Problem
 from empirical._work.run import Run
-from empirical._work.worker import CohortWorker, own_torch_state
+from empirical._work.worker import CohortWorker
 
 # A descent asks for one input at a time, so it takes many points to fill a batch.
 _CROWD = 8
@@ -78,7 +79,7 @@ def boundary_distance(
     steps = check.whole("steps", steps, 2, check.MOST_STEPS)
     seed = check.seed(seed)
     budget = check.budget(max_evaluations)
-    with own_torch_state():
+    with measuring():
         problem = prepare_with_noise(
             model, inputs, labels, calling, noise, indices=indices, target=target
         )

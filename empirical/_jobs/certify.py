@@ -4,6 +4,7 @@ import os
 from dataclasses import asdict
 from typing import Any, Unpack
 
+from empirical._engine.ambient import measuring
 from empirical._errors import InputError
 from empirical._inputs.noise import Noise
 from empirical._methods.certify.job import SELECTION_SAMPLES, CertifyJob
@@ -13,7 +14,7 @@ from empirical._work import options as check
 from empirical._work.noisy import prepare_with_noise
 from empirical._work.options import ModelKeywords
 from empirical._work.run import Run
-from empirical._work.worker import CohortWorker, own_torch_state
+from empirical._work.worker import CohortWorker
 
 # Points are saved in groups of about so many evaluations, which limits what a kill loses.
 _EVALUATIONS_A_GROUP = 2**16
@@ -60,7 +61,7 @@ def certify(
             "nothing. Raise samples."
         )
     seed, cost = check.seed(seed), 2 + SELECTION_SAMPLES + job.samples
-    with own_torch_state():
+    with measuring():
         problem = prepare_with_noise(model, inputs, labels, calling, noise, indices=indices)
         most = max(_EVALUATIONS_A_GROUP // cost, 1)
         worker = CohortWorker(problem.classifier, seed, cost, job, most_points=most)

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from empirical._engine.ambient import own_torch_state
 from empirical._errors import InputError, MeasurementWarning
 from empirical._methods.compress.bound import bound_for, terms_for
 from empirical._methods.compress.compressor import Amount, CompressedModel, Compressor, from_bytes
@@ -29,7 +30,6 @@ from empirical._work.options import ModelKeywords
 from empirical._work.problem import prepare
 from empirical._work.progress import say
 from empirical._work.runner import PARTS
-from empirical._work.worker import own_torch_state
 
 _KEEPS = (1.0, 0.4, 0.15, 0.05, 0.02, 0.007, 0.002)
 _WALKS_WHEN_VACUOUS = 2000

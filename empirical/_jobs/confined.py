@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from empirical._engine.ambient import measuring
 from empirical._engine.arrays import Integers
 from empirical._engine.bases import Basis, Complement, Span
 from empirical._engine.rows import Row
@@ -23,7 +24,7 @@ from empirical._work.options import ModelKeywords
 from empirical._work.problem import prepare
 from empirical._work.run import item_at
 from empirical._work.runner import Runner, named_blocks
-from empirical._work.worker import CohortWorker, Item, own_torch_state
+from empirical._work.worker import CohortWorker, Item
 
 SPACES = ("tangent", "normal")
 
@@ -60,7 +61,7 @@ def confined_hitting_probability(
     (['tangent', 'normal'], True)
     """
     options = HittingOptions(time, rtol, atol, None, seed, max_evaluations)
-    with own_torch_state():
+    with measuring():
         problem = prepare(model, inputs, labels, calling, indices=indices)
         placed, runner = place(problem, manifold, project), Runner(problem, executor, progress)
         settings = asdict(options) | {

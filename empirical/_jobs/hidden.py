@@ -3,6 +3,7 @@
 import os
 from typing import Any, Unpack
 
+from empirical._engine.ambient import measuring
 from empirical._jobs.hitting import HittingOptions, HittingProbabilities
 from empirical._jobs.measure import DEFAULT_BUDGET
 from empirical._methods.compress.cuts import chosen_cuts, find_cuts
@@ -10,7 +11,6 @@ from empirical._methods.compress.setting import Setting
 from empirical._work.noisy import at_layer
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import prepare
-from empirical._work.worker import own_torch_state
 
 
 def hidden_hitting_probability(
@@ -43,7 +43,7 @@ def hidden_hitting_probability(
     2
     """
     options = HittingOptions(time, rtol, atol, steps, seed, max_evaluations)
-    with own_torch_state():
+    with measuring():
         problem = prepare(model, inputs, labels, calling)
         (cut,) = chosen_cuts(find_cuts(Setting(problem)), str(layer)).values()
         names = {part: name for name, part in cut.classifier.forward.model.named_modules()}  # type: ignore[attr-defined]

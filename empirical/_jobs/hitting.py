@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any, Unpack
 
+from empirical._engine.ambient import measuring
 from empirical._inputs.noise import Noise
 from empirical._jobs.measure import DEFAULT_BUDGET
 from empirical._methods.heat.goal import Goal
@@ -15,7 +16,7 @@ from empirical._work.noisy import prepare_with_noise
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import Problem
 from empirical._work.run import Run
-from empirical._work.worker import CohortWorker, own_torch_state
+from empirical._work.worker import CohortWorker
 
 
 @dataclass
@@ -85,7 +86,7 @@ def hitting_probability(
     True
     """
     options = HittingOptions(time, rtol, atol, steps, seed, max_evaluations)
-    with own_torch_state():
+    with measuring():
         problem = prepare_with_noise(
             model, inputs, labels, calling, noise, indices=indices, target=target
         )

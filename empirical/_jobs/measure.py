@@ -8,6 +8,7 @@ from typing import Any, Unpack, get_args
 
 import numpy as np
 
+from empirical._engine.ambient import measuring
 from empirical._engine.rows import Row
 from empirical._errors import InputError
 from empirical._inputs.noise import Noise
@@ -25,7 +26,7 @@ from empirical._work.noisy import prepare_with_noise
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import Problem
 from empirical._work.run import Run
-from empirical._work.worker import CohortWorker, own_torch_state
+from empirical._work.worker import CohortWorker
 
 DEFAULT_BUDGET = 2_000_000
 
@@ -115,7 +116,7 @@ def measure(
     budget = budget if max_evaluations is None else check.budget(max_evaluations)
     seed, distances = check.seed(seed), bool(check.one_of("distances", distances, (False, True)))
     radius = None if radius is None else check.lengths("radius", radius)
-    with own_torch_state():
+    with measuring():
         problem = prepare_with_noise(
             model, inputs, labels, calling, noise, indices=indices, target=target
         )

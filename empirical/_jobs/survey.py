@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from empirical._engine.ambient import measuring
 from empirical._engine.arrays import evenly_spaced
 from empirical._errors import InputError
 from empirical._inputs.noise import Noise
@@ -18,7 +19,7 @@ from empirical._work.noisy import prepare_with_noise
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import Problem
 from empirical._work.run import Run, cohorts_at
-from empirical._work.worker import CohortWorker, own_torch_state
+from empirical._work.worker import CohortWorker
 
 DEFAULT_BUDGET = 100_000
 # A path asks for a few inputs at a time, so it takes many points to fill a batch.
@@ -60,7 +61,7 @@ def survey(
     """
     levels = None if sigma is None else _checked_sigma(sigma)
     seed, budget = check.seed(seed), check.budget(max_evaluations)
-    with own_torch_state():
+    with measuring():
         problem = prepare_with_noise(
             model, inputs, labels, calling, noise, indices=indices, target=target
         )

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from torch import nn
 
+from empirical._engine.ambient import own_torch_state
 from empirical._engine.keys import point_keys
 from empirical._inputs.model.copies import flush_tiny_weights
 from empirical._inputs.model.loading import load_model
@@ -27,7 +28,6 @@ from empirical._studies.study import Study
 from empirical._work.fitting import Recipe
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import prepare
-from empirical._work.worker import own_torch_state
 
 _LENETS = {"LeNet": "normal_LeNet.pth", "LeNet, noise-trained": "noisy_0.4_LeNet.pth"}
 

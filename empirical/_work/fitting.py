@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from empirical._engine.ambient import default_device_for
 from empirical._engine.devices import move, narrowed_to
 from empirical._engine.memory import is_out_of_memory
 from empirical._errors import InputError, brief
@@ -250,7 +251,8 @@ class _Trainer:
             group["lr"] = self.recipe.rate_at(step / self.steps)
         batch = as_floats(narrowed_to(self.inputs[rows], device)), self.targets[rows].to(device)
         try:
-            value = self.loss(self.model, *batch)
+            with default_device_for(batch[0]):
+                value = self.loss(self.model, *batch)
         except Exception as error:  # A user's model can raise anything.
             if isinstance(error, InputError) or is_out_of_memory(error):
                 raise

@@ -16,9 +16,9 @@ from typing import Any
 import cloudpickle
 import torch
 
+from empirical._engine.ambient import own_torch_state
 from empirical._engine.devices import CPU, choose_device, there_or_on_cpu
 from empirical._errors import InputError, brief, import_extra
-from empirical._work.worker import own_torch_state
 
 # In a worker process: the current work, unpacked once for each thread.
 _local = threading.local()

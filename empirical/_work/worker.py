@@ -1,7 +1,6 @@
 """Measure a stream of points with one classifier, in this process."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple, Protocol, Self
@@ -13,6 +12,7 @@ from empirical._engine import memory
 from empirical._engine.arrays import Floats, Integers
 from empirical._engine.bases import Basis, Placement
 from empirical._engine.cohort import Cohort
+from empirical._engine.devices import full_precision
 from empirical._engine.keys import Keys, point_keys
 from empirical._engine.rows import BUDGET_SPENT, NOT_FINITE, Row
 from empirical._inputs.model.classifier import Classifier
@@ -41,16 +41,6 @@ class Item(NamedTuple):
     extras: Row
     """Copied into the point's row."""
     basis: Basis | None = None
-
-
-@contextmanager
-def own_torch_state() -> Iterator[None]:
-    """Leave the caller's inference mode, whose tensors can take no gradients.
-
-    Running out of memory inside becomes an `InputError`.
-    """
-    with torch.inference_mode(False), torch.no_grad(), memory.explained_memory_errors():
-        yield
 
 
 def cohort_of(
@@ -134,6 +124,7 @@ class CohortWorker:
             waiting = [waiting[k] for k in np.setdiff1d(np.arange(len(waiting)), chosen)]
             yield rows
 
+    @full_precision
     def _measure(self, items: list[Item]) -> list[Row]:
         points = self.classifier.points(np.stack([item.point for item in items]))
         if self.foreseen:

@@ -4,14 +4,20 @@ Random numbers are the same on every device, so only rounding differs. That can 
 decision of a search, and the tolerance allows for a few.
 """
 
+from contextlib import contextmanager
+from functools import cache
+from typing import get_args
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 import empirical
 import heattheory as ht
 from benchmarks import standin
+from empirical._methods.train.regimes import Regime
 
 pytestmark = pytest.mark.filterwarnings("error:The model runs on the CPU", "ignore:ε = ")
 
@@ -42,7 +48,8 @@ DATA = NETWORK, IMAGES, LABELS
 
 
 def scores(model, inputs):
-    return model.cpu()(torch.tensor(inputs).float()).detach().numpy()
+    with torch.autocast("cpu", enabled=False):
+        return model.cpu()(torch.from_numpy(inputs).float()).detach().numpy()
 
 
 def risks(manifold, **on):
@@ -121,12 +128,18 @@ METHODS = {
 }
 # These hold points in float64 on a device that has it.
 WITH_MANIFOLD = ["confined", "exact manifold", "learned manifold", "train against"]
+TRAINS = ["autoencoder", "train against", "train", "bound"]
+
+
+@cache
+def on_the_cpu(name):
+    return np.asarray(METHODS[name](device="cpu"), float)
 
 
 def check(name, device):
-    found, expected = (np.asarray(METHODS[name](device=each), float) for each in (device, "cpu"))
+    found = np.asarray(METHODS[name](device=device), float)
     assert np.isfinite(found).any()
-    np.testing.assert_allclose(found, expected, rtol=0.1, atol=1e-3)
+    np.testing.assert_allclose(found, on_the_cpu(name), rtol=0.1, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -138,6 +151,65 @@ def test_method_agrees_with_the_cpu(name, device, monkeypatch):
 @pytest.mark.parametrize("name", WITH_MANIFOLD)
 def test_manifold_on_a_stand_in_with_float64(name, device, card):
     check(name, device)
+
+
+@contextmanager
+def changed(setter, value, usual):
+    setter(value)
+    try:
+        yield
+    finally:
+        setter(usual)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_the_callers_autocast_default_device_and_numpy_errors_change_nothing(name, device):
+    expected = on_the_cpu(name)
+    with torch.autocast("cpu"), device, np.errstate(all="raise"):
+        found = METHODS[name](device="cpu")
+        assert torch.is_autocast_enabled("cpu")
+        assert torch.empty(0).device.type == device.type
+    np.testing.assert_array_equal(np.asarray(found, float), expected)
+
+
+class RoughProducts(TorchFunctionMode):
+    """Counts the products in single precision that a GPU would be allowed to round to TF32."""
+
+    count = 0
+
+    def __torch_function__(self, function, _types, args=(), kwargs=None):
+        if function.__name__ in ("matmul", "linear", "conv2d") and args[0].dtype == torch.float32:
+            self.count += torch.get_float32_matmul_precision() != "highest"
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_only_training_uses_the_callers_tf32(name):
+    with changed(torch.set_float32_matmul_precision, "high", "highest"), RoughProducts() as rough:
+        METHODS[name](device="cpu")
+    assert (rough.count > 0) == (name in TRAINS)
+
+
+class NamesNoDevice(nn.Linear):
+    def forward(self, x):
+        return super().forward(x.flatten(1) * torch.ones(self.in_features))
+
+
+def test_a_model_that_relies_on_the_default_device(gpu):
+    with gpu:
+        model = seeded(lambda: nn.Sequential(NamesNoDevice(36, 8), NamesNoDevice(8, 3)))
+        for noise in (None, empirical.Noise.layer("0")):
+            run = empirical.measure(model, IMAGES[:1], radius=9, noise=noise, device=gpu, **FEW)
+            assert run.manifest["device"] == gpu.type
+        for regime in get_args(Regime):
+            trained = empirical.train(model, IMAGES, LABELS, regime=regime, epochs=1, device=gpu)
+            assert np.isfinite(trained.losses).all()
+        assert len(trained.accuracy(IMAGES, LABELS))
+
+
+def test_an_autoencoder_is_trained_where_the_default_dtype_is_double():
+    with changed(torch.set_default_dtype, torch.float64, torch.float32):
+        assert autoencoder(device="cpu").shape == CIRCLE.shape
 
 
 def test_files_of_a_run(device, tmp_path):

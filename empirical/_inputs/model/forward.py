@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from empirical._engine.ambient import default_device_for
 from empirical._engine.bases import Bounds
 from empirical._engine.devices import upload
 from empirical._engine.memory import is_out_of_memory
@@ -83,7 +84,7 @@ class Forward:
         cuts = range(size, count, size)
         for group in np.split(batch, cuts) if self.takes_numpy else batch.split(size):
             # A change in place to one view would spoil the gradients of the others.
-            answer = self._called(group.clone() if isinstance(group, torch.Tensor) else group)
+            answer = self.called(group.clone() if isinstance(group, torch.Tensor) else group)
             parts.append(find_scores(answer, len(group), self.place))
         return joined(parts)[:count]
 
@@ -92,10 +93,12 @@ class Forward:
         if len(points) < self.fewest_rows:
             points = points[torch.arange(self.fewest_rows) % len(points)]
         batch = self.arrange(points[: self.most_rows])
-        return self._called(batch), len(batch)
+        return self.called(batch), len(batch)
 
-    def _called(self, batch: Any) -> Any:
-        return getattr(self.model, self.method)(batch if self.has_batch_axis else batch[0])
+    def called(self, batch: Any) -> Any:
+        """All that the model returns for a batch that `arrange` has made."""
+        with default_device_for(batch):
+            return getattr(self.model, self.method)(batch if self.has_batch_axis else batch[0])
 
     def _normalised(self, batch: torch.Tensor) -> torch.Tensor:
         kind = np.float64 if batch.dtype == torch.float64 else np.float32

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
+from empirical._engine.ambient import default_device_for
 from empirical._errors import InputError
 from empirical._inputs.model.copies import private_copy
 from empirical._inputs.model.returned import arrays_in
@@ -120,7 +121,8 @@ class _Spliced(nn.Module):
         return self._run(inputs, put)
 
     def _run(self, inputs: Tensor, change: Change) -> Any:
-        with hooked(self.whole.get_submodule(self.name), change, output=not self.of_input):
+        layer = self.whole.get_submodule(self.name)
+        with hooked(layer, change, output=not self.of_input), default_device_for(inputs):
             return self.whole(inputs)
 
 
@@ -201,7 +203,8 @@ class _Steps(nn.Module):
                 results[name] = getattr(arguments[0], target)(*arguments[1:], **keywords)
             else:
                 call = self.root.get_submodule(target) if kind == "call_module" else target
-                results[name] = call(*arguments, **keywords)
+                with default_device_for(given[0]):
+                    results[name] = call(*arguments, **keywords)
         return arguments[0]
 
 

@@ -21,6 +21,7 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from empirical._engine.ambient import measuring
 from empirical._engine.keys import child, point_keys
 from empirical._errors import InputError
 from empirical._inputs.model.classifier import Classifier
@@ -34,7 +35,6 @@ from empirical._runs.compression import bound_text
 from empirical._work import options as check
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import prepare
-from empirical._work.worker import own_torch_state
 from heattheory._generalisation import generalisation_bound, mean_upper_bound
 
 # Enough to name any time (64), number of steps (16) and step (17), and the speed-ups in use.
@@ -97,7 +97,7 @@ class Terms:
         )
 
 
-@own_torch_state()
+@measuring()
 def heat_bound(
     model: Any,
     compressed: Any,

@@ -72,7 +72,7 @@ class Cut:
                 hooks.enter_context(hooked(self.layer, partial(_disturbed, noise)))
             is_last = self.reader is None
             hooks.enter_context(hooked(self.reader or self.layer, change, output=is_last))
-            returned = getattr(forward.model, forward.method)(forward.arrange(points))
+            returned = forward.called(forward.arrange(points))
             return part_at(returned, forward.place or ())
 
 

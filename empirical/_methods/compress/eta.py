@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 import pandas as pd
 
+from empirical._engine.ambient import measuring
 from empirical._engine.keys import point_keys
 from empirical._errors import InputError
 from empirical._methods.compress.options import ETA_KEY, WalkOptions
@@ -18,7 +19,6 @@ from empirical._methods.compress.walks import walk_points
 from empirical._work import options as check
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import prepare
-from empirical._work.worker import own_torch_state
 from heattheory._generalisation import mean_upper_bound
 
 _MOST_WALKS = 10**8
@@ -58,7 +58,7 @@ class Eta:
         return pd.DataFrame([getattr(self, name) for name in names], index=names)
 
 
-@own_torch_state()
+@measuring()
 def compression_eta(
     model: Any,
     other: Any,

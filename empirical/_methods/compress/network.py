@@ -8,6 +8,7 @@ from typing import Any, Literal, Unpack
 
 from torch import nn
 
+from empirical._engine.ambient import own_torch_state
 from empirical._errors import InputError
 from empirical._methods.compress.compressor import CompressedModel, Compressor, from_bytes
 from empirical._methods.compress.options import CompressOptions
@@ -15,7 +16,6 @@ from empirical._methods.compress.sensitivity import Sensitivity
 from empirical._methods.compress.setting import Setting
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import prepare
-from empirical._work.worker import own_torch_state
 
 
 @own_torch_state()

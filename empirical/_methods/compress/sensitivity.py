@@ -16,7 +16,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from empirical._engine.ambient import measuring
 from empirical._engine.arrays import Integers, blocks
+from empirical._engine.devices import full_precision
 from empirical._engine.keys import Keys, child, children, normals, point_keys
 from empirical._engine.walks import walk
 from empirical._errors import MeasurementWarning
@@ -28,7 +30,6 @@ from empirical._work import options as check
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import Batch, prepare
 from empirical._work.runner import named_blocks
-from empirical._work.worker import own_torch_state
 
 _LEAST_HITS = 5
 _PILOT_POINTS, _PILOT_PATHS, _PILOT_STEPS, _PILOT_PSI = 8, 16, 4, 0.4
@@ -98,7 +99,7 @@ def capacity_sensitivity(
         options.steps,
     )
     key = point_keys(options.seed, [SENSITIVITY_KEY])
-    with own_torch_state():
+    with measuring():
         setting = Setting(prepare(model, inputs, labels, calling), executor, progress)
         with setting.kept_in(out, "sensitivity", asdict(sampling) | {"seed": options.seed}):
             result = sensitivity_of(setting, setting.count, sampling, key, options.time, layers)
@@ -113,6 +114,7 @@ def capacity_sensitivity(
     return result
 
 
+@full_precision
 def sensitivity_of(
     setting: Setting,
     count: int,
@@ -144,6 +146,7 @@ def sensitivity_of(
     )
 
 
+@full_precision
 def _row(cut: Cut, sampling: Sampling, time: float | None, key: Keys, at: Batch) -> pd.DataFrame:
     found = _estimate(*_walk(cut, at, sampling, time, key)) if time else {"psi": 0.0}
     return pd.DataFrame([{"index": at.indices[0], "time": time or np.nan} | found])

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 import heattheory as ht
+from empirical._engine.ambient import measuring
 from empirical._errors import InputError
 from empirical._inputs.data.source import as_source
 from empirical._methods.manifold.geometry import ExactGeometry, Geometry
 from empirical._methods.manifold.latent import LatentGeometry
-from empirical._work.worker import own_torch_state
 from heattheory._manifolds.base import complement
 
 _HALVES = (("encode", "decode"), ("encoder", "decoder"), ("transform", "inverse_transform"))
@@ -65,7 +65,7 @@ class Autoencoder:
         if source.count == 0:
             raise InputError("The inputs are empty. Give at least one point.")
         points = source.points(np.arange(source.count))
-        with own_torch_state():
+        with measuring():
             geometry = geometry_of(self, points[:8], torch.device("cpu"))
             parts = np.split(points, range(_BATCH, len(points), _BATCH))
             result = torch.cat([work(geometry, geometry.flat(part)) for part in parts]).numpy()

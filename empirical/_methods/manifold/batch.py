@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from empirical._engine.descent import Ball
+from empirical._engine.devices import full_precision
 from empirical._engine.keys import point_keys
 from empirical._errors import InputError
 from empirical._inputs.model.classifier import Classifier
@@ -31,6 +32,7 @@ class RiskWork:
         self.geometry.move_to(device)
         return replace(self, classifier=self.classifier.moved_to(device))
 
+    @full_precision
     def __call__(self, batch: Batch) -> Part:
         inputs, budgets = self.geometry.flat(batch.inputs), np.unique(self.options.epsilon)
         origins = Spots.of(self.geometry, inputs)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from empirical._engine.ambient import own_torch_state
 from empirical._engine.devices import choose_device
 from empirical._errors import InputError
 from empirical._inputs.data.source import as_source
@@ -16,7 +17,6 @@ from empirical._inputs.scaling import ALWAYS_SCALED
 from empirical._methods.manifold.autoencoder import Autoencoder
 from empirical._work import options as check
 from empirical._work.fitting import Recipe, fit, seeded
-from empirical._work.worker import own_torch_state
 
 _PATCH = 4
 """The side of the square of pixels that each place in a convolutional code stands for."""
@@ -193,7 +193,7 @@ def train_autoencoder(
             )
         epochs = steps / max(source.count // network.batch_size, 1)
         fit(
-            network.to(choose_device(device)),
+            network.to(choose_device(device), points.dtype),
             points,
             torch.zeros(source.count),
             Recipe("adam", network.rate, epochs, network.batch_size, anneal=True),

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 import torch
 
+from empirical._engine.ambient import measuring
 from empirical._engine.arrays import blocks
 from empirical._errors import InputError, MeasurementWarning
 from empirical._methods.manifold.balls import norm_name
@@ -36,7 +37,6 @@ from empirical._work.options import ModelKeywords
 from empirical._work.problem import prepare
 from empirical._work.progress import announce
 from empirical._work.runner import Runner
-from empirical._work.worker import own_torch_state
 
 _POINTS_FOR_REACH = 32
 
@@ -102,7 +102,7 @@ def manifold_risks(
         check.seed(seed),
     )
     folder = None if out is None else manifold_folder(out)
-    with folder.locked() if folder else nullcontext(), own_torch_state():
+    with folder.locked() if folder else nullcontext(), measuring():
         stored = folder.read_manifest() if folder else None
         problem = prepare(model, inputs, labels, calling, indices=indices)
         if progress:

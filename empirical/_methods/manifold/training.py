@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from empirical._engine.ambient import own_torch_state
 from empirical._engine.descent import Ball
 from empirical._engine.keys import children, point_keys
 from empirical._errors import InputError, MeasurementWarning
@@ -26,7 +27,6 @@ from empirical._work import options as check
 from empirical._work.fitting import Recipe, check_trainable, evaluating, fit, trainable_copy
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import prepare
-from empirical._work.worker import own_torch_state
 
 _ATTACKS = ("adversarial", "in_manifold", "normal")
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from empirical._engine.ambient import default_device_for
 from empirical._errors import InputError, brief
 from empirical._inputs.data.files import ReadOptions, read_data
 from empirical._inputs.data.labels import encode_labels
@@ -57,7 +58,9 @@ def fitted_to(network: nn.Module, examples: Examples, name: object) -> Examples:
         row = int(finite.byte().argmin())
         raise InputError(f"Row {row} of {name} holds NaN or infinity. Mend it or leave it out.")
     try:
-        _, count = network.eval()(as_floats(points[:2].to(next(network.parameters()).device))).shape
+        batch = as_floats(points[:2].to(next(network.parameters()).device))
+        with default_device_for(batch):
+            _, count = network.eval()(batch).shape
     except Exception as error:  # A user's model can raise anything.
         raise InputError(
             f"The model gives no row of scores for the points of {name}, which have shape "

@@ -53,7 +53,7 @@ def first_wrong_step(
         scores = model(take(inputs, rows) + offsets.view(-1, *inputs.shape[1:]))
         return (scores.argmax(dim=1) != take(labels, rows)).cpu().numpy()
 
-    keys = torch.randint(2**62, (len(inputs),)).numpy().astype(np.uint64)
+    keys = torch.randint(2**62, (len(inputs),), device="cpu").numpy().astype(np.uint64)
     durations = np.diff(spread**2 * _WALK_GROWTH ** np.arange(_WALK_STEPS), prepend=0)
     with evaluating(model):
         return inputs + walk([is_wrong], keys, inputs.flatten(1), durations).ends.view(inputs.shape)

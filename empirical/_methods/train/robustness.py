@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import nn
 
+from empirical._engine.ambient import default_device_for
 from empirical._engine.arrays import Flags
 from empirical._inputs.model.copies import fast_copy
 from empirical._methods.train.data import Examples
@@ -55,5 +56,6 @@ def _is_right(model: nn.Module, examples: Examples, change: _Change) -> Flags:
     with seeded(0), torch.no_grad():
         for inputs, labels in zip(*(part.split(_BATCH) for part in examples), strict=True):
             inputs, labels = as_floats(inputs.to(device)), labels.to(device)
-            right.append(model(change(inputs, labels)).argmax(dim=1) == labels)
+            with default_device_for(inputs):
+                right.append(model(change(inputs, labels)).argmax(dim=1) == labels)
     return torch.cat(right).cpu().numpy()

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import nn
 
+from empirical._engine.ambient import own_torch_state
 from empirical._engine.devices import choose_device
 from empirical._errors import InputError
 from empirical._inputs.model.architectures import ARCHITECTURES, CNN, LeNet, ResNet, WideResNet
@@ -25,7 +26,6 @@ from empirical._store.files import sole_writer
 from empirical._work import options as check
 from empirical._work.checkpoint import save_tensors
 from empirical._work.fitting import Loss, Recipe, check_trainable, fit, seeded, trainable_copy
-from empirical._work.worker import own_torch_state
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,49 @@
+"""Keep a job apart from the state in which its caller has left torch and numpy."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import torch
+
+from empirical._engine.devices import CPU, full_precision
+from empirical._engine.memory import explained_memory_errors
+
+_AUTOCAST_KINDS = ("cpu", "cuda", "mps", "xpu")
+_callers_device = ContextVar[torch.device | None]("callers_device", default=None)
+
+
+@contextmanager
+def own_torch_state() -> Iterator[None]:
+    """Leave the caller's inference mode, autocast and default device, in this thread.
+
+    Tensors made in inference mode can take no gradients, and autocast would round the samples as
+    well as the scores. Running out of memory inside becomes an `InputError`.
+    """
+    with ExitStack() as undo:
+        for kind in filter(torch.is_autocast_enabled, _AUTOCAST_KINDS):
+            undo.enter_context(torch.autocast(kind, enabled=False))
+        # Any default device, even the CPU, slows every operation, so set one only if need be.
+        if (default := torch.empty(0).device) != CPU:
+            undo.callback(_callers_device.reset, _callers_device.set(default))
+            undo.enter_context(CPU)
+        # The chance of a far crossing is meant to underflow.
+        undo.enter_context(np.errstate(under="ignore"))
+        with torch.inference_mode(False), torch.no_grad(), explained_memory_errors():
+            yield
+
+
+@contextmanager
+def measuring() -> Iterator[None]:
+    """For a job that trains nothing. Its own products of matrices need full precision too."""
+    with own_torch_state(), full_precision:
+        yield
+
+
+def default_device_for(batch: Any) -> AbstractContextManager[Any]:
+    """If the caller set a default device, their model may make tensors without naming one."""
+    if (default := _callers_device.get()) is None:
+        return nullcontext()
+    return batch.device if torch.is_tensor(batch) else default
