@@ -13,8 +13,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/heattheory demo
 
+# Each worker takes whole files where it can, so that costly fixtures are made once.
 test: install
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .
