@@ -84,6 +84,22 @@ def test_padding_stays_still(ids):
     assert np.count_nonzero(found.points[1].any(axis=1)) == 1
 
 
+@pytest.mark.parametrize("length", [2, 3, 4])
+def test_positions_that_all_sentences_share_are_not_taken_for_a_batch(length):
+    class Placed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.places = nn.Embedding(9, 1, padding_idx=0), nn.Embedding(9, 1)
+            nn.init.ones_(self.words.weight), nn.init.ones_(self.places.weight)
+
+        def forward(self, ids):
+            return (self.words(ids) + self.places(torch.arange(ids.shape[1]))).sum(dim=1)
+
+    ids = np.ones((2, length), int)
+    found = empirical.boundary_distance(Placed(), ids, noise=empirical.Noise.layer("words"))
+    assert list(found.table["distance"]) == pytest.approx([2 * length**0.5] * 2, rel=1e-3)
+
+
 def test_sentences_of_different_lengths_have_their_own_dimension():
     options = {"noise": Noise.layer("embedding"), "volume": 0.2, "rtol": 0.3}
     table = empirical.measure(Bag(), [[1, 2, 3], [2]], **options).table

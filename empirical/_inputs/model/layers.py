@@ -155,8 +155,10 @@ class Split:
         """Take the traced parts, if they give what the hook gives."""
         head, rest = _traced_parts(spliced, example.device)
         hidden, *carried = head(example.clone())
-        if any(part.shape[0] != len(example) for part in carried):
-            return
+        # Two sizes, because a part that all the rows share may have the batch's length by chance.
+        for batch in (example, example[:1]):
+            if any(len(part) != len(batch) for part in head(batch.clone())):
+                return
         tail, moved = Tail(rest, (hidden, *carried)), hidden.roll(1, 0) + hidden.std() / 2
         pairs = zip((tail, self.tail), (carried, [example]), strict=True)
         ours, theirs = (arrays_in(each(_flat(moved, *kept)), len(example)) for each, kept in pairs)
