@@ -13,7 +13,7 @@ install: .venv/installed
 demo: install
 	$(BIN)/heattheory demo
 
-# Each worker takes whole files where it can, so that costly fixtures are made once.
+# Neighbouring tests stay on one worker, so most costly fixtures are made once.
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal
 

@@ -17,14 +17,15 @@ _callers_device = ContextVar[torch.device | None]("callers_device", default=None
 
 @contextmanager
 def own_torch_state() -> Iterator[None]:
-    """Leave the caller's inference mode, autocast and default device, in this thread.
+    """Suspend the caller's inference mode, autocast, default device and traps for underflow.
 
     Tensors made in inference mode can take no gradients, and autocast would round the samples as
     well as the scores. Running out of memory inside becomes an `InputError`.
     """
     with ExitStack() as undo:
         for kind in filter(torch.is_autocast_enabled, _AUTOCAST_KINDS):
-            undo.enter_context(torch.autocast(kind, enabled=False))
+            # Inside the caller's autocast, a model's own would keep stale copies of its weights.
+            undo.enter_context(torch.autocast(kind, enabled=False, cache_enabled=False))
         # Any default device, even the CPU, slows every operation, so set one only if need be.
         if (default := torch.empty(0).device) != CPU:
             undo.callback(_callers_device.reset, _callers_device.set(default))
@@ -43,7 +44,11 @@ def measuring() -> Iterator[None]:
 
 
 def default_device_for(batch: Any) -> AbstractContextManager[Any]:
-    """If the caller set a default device, their model may make tensors without naming one."""
+    """Wrap each call of a user's model in this, since it may make tensors without naming a device.
+
+    It does nothing unless the caller had set a default device. The default then becomes the
+    batch's device, or the caller's own if the batch is not a tensor.
+    """
     if (default := _callers_device.get()) is None:
         return nullcontext()
     return batch.device if torch.is_tensor(batch) else default

@@ -68,7 +68,11 @@ class Remote:
     def results(self, tasks: Iterable[Any]) -> Iterator[Any]:
         """As they finish. Only a few tasks are in flight, which bounds the memory."""
         wait = (import_extra("distributed", "dask", "A cluster") if self.is_dask else futures).wait
-        queue, running, places = iter(tasks), set[Any](), self._first_places()
+        queue, running = iter(tasks), set[Any]()
+        first = list(itertools.islice(queue, 2))
+        # Dask knows best where a lone task should go, such as one round of a training.
+        places = self._first_places() if len(first) > 1 else iter(())
+        queue = itertools.chain(first, queue)
         try:
             while True:
                 for task in itertools.islice(queue, max(2 * self.slots - len(running), 0)):

@@ -4,9 +4,11 @@ Random numbers are the same on every device, so only rounding differs. That can 
 decision of a search, and the tolerance allows for a few.
 """
 
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import get_args
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,6 +19,8 @@ from torch.overrides import TorchFunctionMode
 import empirical
 import heattheory as ht
 from benchmarks import standin
+from empirical._engine import ambient
+from empirical._methods.compress import sensitivity
 from empirical._methods.train.regimes import Regime
 
 pytestmark = pytest.mark.filterwarnings("error:The model runs on the CPU", "ignore:ε = ")
@@ -172,6 +176,13 @@ def test_the_callers_autocast_default_device_and_numpy_errors_change_nothing(nam
     np.testing.assert_array_equal(np.asarray(found, float), expected)
 
 
+@pytest.mark.parametrize("name", ["own masks", "autoencoder", "bound"])
+def test_a_job_on_the_callers_default_device(name, gpu):
+    on_the_cpu(name)
+    with gpu:
+        check(name, gpu)
+
+
 class RoughProducts(TorchFunctionMode):
     """Counts the products in single precision that a GPU would be allowed to round to TF32."""
 
@@ -190,6 +201,42 @@ def test_only_training_uses_the_callers_tf32(name):
     assert (rough.count > 0) == (name in TRAINS)
 
 
+@pytest.mark.parametrize("name", ["confined", "sensitivity", "learned manifold"])
+def test_a_worker_that_allows_tf32_does_not_use_it(name, monkeypatch):
+    rough = RoughProducts()
+
+    def submit(function, *arguments):
+        done = Future()
+        with rough:
+            done.set_result(function(*arguments))
+        return done
+
+    # A worker in another process is outside the guard that the job holds.
+    monkeypatch.setattr(ambient, "full_precision", nullcontext())
+    monkeypatch.setattr(sensitivity, "sensitivity_of", sensitivity.sensitivity_of.__wrapped__)
+    executor = mock.Mock(["submit"], submit=mock.Mock(side_effect=submit))
+    with changed(torch.set_float32_matmul_precision, "high", "highest"):
+        METHODS[name](device="cpu", executor=executor)
+    assert executor.submit.called
+    assert not rough.count
+
+
+def test_a_model_with_its_own_autocast_learns_inside_the_callers():
+    class Mixed(nn.Linear):
+        def forward(self, x):
+            with torch.autocast("cpu"):
+                return super().forward(x.flatten(1)).float()
+
+    def losses():
+        model = seeded(lambda: Mixed(36, 3))
+        return empirical.train(model, IMAGES, LABELS, epochs=5, rate=0.05, device="cpu").losses
+
+    expected = losses()
+    assert expected[-1] < expected[0]
+    with torch.autocast("cpu"):
+        np.testing.assert_array_equal(losses(), expected)
+
+
 class NamesNoDevice(nn.Linear):
     def forward(self, x):
         return super().forward(x.flatten(1) * torch.ones(self.in_features))
@@ -205,6 +252,25 @@ def test_a_model_that_relies_on_the_default_device(gpu):
             trained = empirical.train(model, IMAGES, LABELS, regime=regime, epochs=1, device=gpu)
             assert np.isfinite(trained.losses).all()
         assert len(trained.accuracy(IMAGES, LABELS))
+
+
+class Sentences(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.places = nn.Embedding(9, 2, padding_idx=0), nn.Embedding(9, 2)
+
+    def forward(self, ids):
+        return (self.words(ids) + self.places(torch.arange(ids.shape[1]))).sum(dim=1)
+
+
+def test_a_model_of_text_and_a_function_that_rely_on_the_default_device(gpu):
+    words = {"noise": empirical.Noise.layer("words"), "device": gpu}
+    with gpu:
+        of_text = empirical.boundary_distance(seeded(Sentences), [[1, 2, 3, 4]], steps=4, **words)
+        of_function = empirical.boundary_distance(lambda x: x.to(gpu) @ torch.ones(2), [[1.0, 1.0]])
+    assert list(of_text.table["status"]) == ["ok"]
+    assert of_function.table["gradients"][0] > 0
+    assert of_function.table["distance"][0] == pytest.approx(2**0.5, rel=1e-3)
 
 
 def test_an_autoencoder_is_trained_where_the_default_dtype_is_double():

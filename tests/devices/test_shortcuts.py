@@ -128,6 +128,14 @@ def test_no_shortcut_that_is_no_faster_or_for_a_short_run(device, prefer, monkey
     assert not traces
 
 
+def test_a_model_that_relies_on_the_default_device_gets_a_shortcut(gpu, prefer):
+    prefer(lambda forward: True)
+    with gpu:
+        model = Network(lambda self, x: self.norm(x) * torch.ones(4))
+        run = empirical.measure(model, IMAGES[:1], radius=15, rtol=0.5, device=gpu)
+    assert run.manifest["shortcut"] == FOLDED
+
+
 class WithoutGradients(Network):
     def forward(self, x):
         return super().forward(x)["logits"].detach()

@@ -334,6 +334,13 @@ def test_every_worker_gets_one_of_the_first_tasks(client):
     assert set(remote.results(range(2))) == set(client.run(os.getpid).values())
 
 
+def test_a_lone_task_may_go_to_any_worker(client):
+    remote = Remote(client, abs, torch.device("cpu"))
+    with mock.patch.object(client, "submit", wraps=client.submit) as submit:
+        assert list(remote.results([-1])) == [1]
+    assert "workers" not in submit.call_args.kwargs
+
+
 def test_command_joins_a_scheduler(client, plane_files, measure_files):
     joined = measure_files(*plane_files, "--scheduler", client.scheduler.address)
     pd.testing.assert_frame_equal(joined, measure_files(*plane_files))

@@ -116,7 +116,7 @@ def _multiplications(forward: Forward, example: Tensor) -> float:
             counts.append(output.numel() * layer.weight[0].numel())
 
     with layers_watched(module, note):
-        getattr(module, forward.method)(example)
+        forward.called(example)
     return sum(counts) / len(example)
 
 
@@ -139,7 +139,7 @@ def _trace(forward: Forward, example: Tensor) -> _Pairs:
                 pairs.append((source, name))
 
     with layers_watched(module, note):
-        getattr(module, forward.method)(example.to("meta"))
+        replace(forward, model=module).called(example.to("meta"))
     return [(first, second) for first, second in pairs if calls[first] == calls[second] == 1]
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from empirical._engine.ambient import default_device_for
 from empirical._errors import InputError
 from empirical._inputs.data.source import Source, as_array, as_source, from_array, label_key
 from empirical._inputs.model.layers import Wrapper
@@ -72,7 +73,9 @@ class TokenModel(Wrapper):
             values[:, 1, 0] |= values[:, 1].sum(dim=1) == 0
             values[:, 0] = values[:, 0].where(values[:, 1] > 0, self.padding)
             values = values[:, :, : int(values[:, 1].any(dim=0).nonzero().max()) + 1]
-        return self.network(values[:, 0], **{key: values[:, k] for key, k in self.keywords.items()})
+        keywords = {key: values[:, k] for key, k in self.keywords.items()}
+        with default_device_for(inputs):
+            return self.network(values[:, 0], **keywords)
 
     def check_padding(self, padded: Tensor, length: int) -> None:
         """Refuse if padding that we added to these rows changes what the model returns."""
