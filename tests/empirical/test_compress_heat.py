@@ -217,3 +217,17 @@ def test_eta_takes_any_models_but_only_of_the_same_classes():
 def test_an_unknown_layer_is_refused_with_the_choices(two_layers):
     with pytest.raises(empirical.InputError, match="Choose from: '0', '2'"):
         hidden_hitting_probability(two_layers, POINT, layer="1", time=1)
+
+
+@pytest.mark.parametrize("rows", [2, 3, 4])
+def test_a_layer_that_reads_a_constant_has_no_hidden_space(rows):
+    class Placed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.places, self.last = linear([[1]]), wall(1)
+
+        def forward(self, x):
+            return self.last(x) + self.places(torch.ones(rows, 1)).sum()
+
+    with pytest.raises(empirical.InputError, match=r"Choose from: 'last'\."):
+        hidden_hitting_probability(Placed(), [[0.0]], layer="places", time=1)

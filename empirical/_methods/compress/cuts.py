@@ -91,7 +91,7 @@ def find_cuts(setting: Setting) -> dict[str, Cut]:
     point = setting.points(np.array([0]))[0]
     probes = point + normals(point_keys(0, [0, 1, 2]), point) * (float(point.abs().mean()) or 1.0)
 
-    def inputs_seen() -> dict[str, torch.Tensor]:
+    def inputs_seen(batch: torch.Tensor = probes) -> dict[str, torch.Tensor]:
         seen: dict[str, torch.Tensor] = {}
 
         def note(name: str, values: torch.Tensor) -> None:
@@ -100,15 +100,18 @@ def find_cuts(setting: Setting) -> dict[str, Cut]:
         with ExitStack() as hooks:
             for name, layer in layers.items():
                 hooks.enter_context(hooked(layer, partial(note, name)))
-            classifier.forward(probes)
+            classifier.forward(batch)
         return seen
 
     usual, cuts = inputs_seen(), {}
+    # Two sizes, because an input that all the points share may have the batch's length by chance.
+    fewer = inputs_seen(probes[:2])
+    batched = {k for k, v in fewer.items() if (len(usual.get(k, ())), len(v)) == (len(probes), 2)}
     for name, values in usual.items():
         with hooked(layers[name], _scrambled, output=True):
             changed = [k for k, v in inputs_seen().items() if not _same(v, usual.get(k))]
         reader = next((later for later in changed if later in usual), None)
-        if len(values) == len(usual[reader or name]) == len(probes):
+        if {name, reader or name} <= batched:
             cut = Cut(
                 classifier, layers[name], layers[reader] if reader else None, values[0].numel()
             )
