@@ -33,7 +33,7 @@ from empirical._runs.flat import saturation_exponent
 from empirical._store.folder import Folder
 from empirical._work.worker import CohortWorker
 
-SIZES = {"lenet": (40, 10), "resnet20": (10, 4)}
+SIZES = {"lenet": (40, 10), "resnet20": (10, 12)}
 """Images, and seeds an image."""
 PUBLISHED_EVALUATIONS = PUBLISHED_WALKS * (PUBLISHED_STEPS + 1)
 
