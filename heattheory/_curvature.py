@@ -17,6 +17,8 @@ from heattheory._shapes.sphere import CONCAVE, CONVEX, Sphere
 _LogPsi = Callable[[float, float, float, float], float]
 # Between the nodes of the interpolated curve, in asinh(curvature·√n).
 _NODE_SPACING = 0.25
+# From the values at four neighbouring nodes to the coefficients of their cubic.
+_CUBIC_FIT = np.linalg.inv(np.vander(np.arange(-1, 3)))
 
 
 def equivalent_curvature(*, dim: Value, saturation: Value, volume: Value) -> Value:
@@ -83,7 +85,7 @@ def _interpolated_log_psi(dim: float, volume: float, flat: float, curvature: flo
     if ends[CONCAVE] < curvatures[0] and curvatures[-1] < ends[CONVEX]:
         values = [_log_psi(dim, volume, flat, float(near)) for near in curvatures]
         if max(values) < 0:
-            return float(np.polyval(np.polyfit(np.arange(-1, 3), values, 3), share))
+            return float(np.polyval(_CUBIC_FIT @ values, share))
     return _log_psi(dim, volume, flat, curvature)
 
 

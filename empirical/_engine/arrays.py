@@ -51,8 +51,8 @@ def _join(parts: Sequence[Any]) -> Any:
     return torch.cat(list(parts)) if torch.is_tensor(parts[0]) else np.concatenate(parts)
 
 
-def take(rows: torch.Tensor, which: Integers) -> torch.Tensor:
-    return torch.index_select(rows, 0, upload(which, rows.device))
+def take(rows: torch.Tensor, which: Integers, out: torch.Tensor | None = None) -> torch.Tensor:
+    return torch.index_select(rows, 0, upload(which, rows.device), out=out)
 
 
 def column(values: Floats, like: torch.Tensor) -> torch.Tensor:

@@ -13,10 +13,15 @@ FINEST_DURATION = 2.0**-22
 
 
 def bridge_points(
-    left: torch.Tensor, right: torch.Tensor, fraction: Floats, spread: Floats, keys: Keys
+    left: torch.Tensor,
+    right: torch.Tensor,
+    fraction: Floats,
+    spread: Floats,
+    keys: Keys,
+    out: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Each bridge's position at a fraction of its duration, where its deviation is ``spread``."""
-    mean = torch.lerp(left, right, column(fraction, left))
+    mean = torch.lerp(left, right, column(fraction, left), out=out)
     return mean.addcmul_(normals(keys, left), column(spread, left))
 
 

@@ -56,7 +56,7 @@ class BadPolicy:
     def restart_pairs(self, owner, weight, remaining):
         return 1 + (remaining < 0.3)
 
-    def ball_chance(self, ends, stretches):
+    def ball_chance(self, ends, length):
         return np.where(np.abs(ends.least) < 0.3, 0.3, 0.8)
 
 

@@ -138,13 +138,14 @@ class Classifier:
             if isinstance(scores, torch.Tensor):
                 margin = margin.where(scores[:, 0].isfinite(), torch.nan)
             return margin[:, None], predicted
-        logits = self.convention.logits(scores)
-        classes = torch.arange(logits.shape[1], device=self.device)
-        is_wrong = classes != labels[:, None]
-        if target is not None:
-            is_wrong &= torch.isin(classes, target)
-        best_right = logits.masked_fill(is_wrong, -torch.inf).amax(dim=1, keepdim=True)
-        wrong_logits = logits.masked_fill(~is_wrong, -torch.inf)
+        logits, own = self.convention.logits(scores), labels[:, None]
+        if target is None:
+            best_right, wrong_logits = logits.gather(1, own), logits.scatter(1, own, -torch.inf)
+        else:
+            classes = torch.arange(logits.shape[1], device=self.device)
+            is_wrong = (classes != own) & torch.isin(classes, target)
+            best_right = logits.masked_fill(is_wrong, -torch.inf).amax(dim=1, keepdim=True)
+            wrong_logits = logits.masked_fill(~is_wrong, -torch.inf)
         zero_or_nan = (0 * logits.detach()).sum(dim=1, keepdim=True)
         return best_right - wrong_logits + zero_or_nan, wrong_logits.argmax(dim=1)
 

@@ -18,7 +18,8 @@ class Audit:
     def record(self, owner: Integers, chance: Floats, least_above: Floats, hit: Flags) -> None:
         """Note splits. ``least_above`` is the least chance of the intervals that contain each."""
         unlikely, was_unlikely = (c[:, None] < TUNING.unlikely for c in (chance, least_above))
-        np.add.at(self.expected, owner, chance[:, None] * (unlikely & ~was_unlikely))
+        rows, levels = np.nonzero(unlikely & ~was_unlikely)
+        np.add.at(self.expected, (owner[rows], levels), chance[rows])
         np.add.at(self.found, owner[hit], (unlikely | was_unlikely)[hit])
 
     def forget(self, points: Flags) -> None:

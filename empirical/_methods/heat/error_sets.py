@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from scipy import special
 
-from empirical._engine.arrays import Columns, Flags, Floats, Integers, lengths, row_minima
+from empirical._engine.arrays import Columns, Flags, Floats, Integers, row_minima
 from empirical._engine.cohort import Cohort, Margins
 from empirical._engine.keys import Keys
+from empirical._methods.heat.ball import radii, to_ball
 
 # Stands for the margin over a class that cannot win. Unlike infinity, it can be subtracted.
 _FAR = 1e30
@@ -61,51 +61,34 @@ class ErrorSets:
         """What each offset is multiplied by before it is added to its point."""
         if not self.in_ball:
             return self.sigma[owner]
-        return self.sigma[owner] * ball_scales(offsets)
+        return self.sigma[owner] * to_ball(self.cohort.dim, radii(offsets))
 
     def read(
         self, owner: Integers, offsets: torch.Tensor, stretch: Floats | float = 1.0
     ) -> tuple[Floats, Integers]:
         """The columns of margins, and the rival, at each offset times its ``stretch``."""
-        found = self.cohort.ask(owner, offsets, self.factors(owner, offsets) * stretch)
-        return self.columns(owner, found)
+        return self.columns(owner, self._ask(owner, offsets, stretch))
 
     def is_wrong(
         self, owner: Integers, offsets: torch.Tensor, stretch: Floats | float = 1.0
     ) -> Flags:
-        return row_minima(self.read(owner, offsets, stretch)[0]) <= 0
+        return self._ask(owner, offsets, stretch).least <= 0
 
     def sample(self, owner: Integers, family: Integers, key: Keys, at: torch.Tensor) -> Samples:
         return Samples(owner, family, key, at, *self.read(owner, at))
 
     def columns(self, owner: Integers, found: Margins) -> tuple[Floats, Integers]:
         scaled = np.minimum(found.by_class / self.scales.take(owner, axis=0), _FAR)
-        rival = np.where(found.least <= 0, found.rival, scaled.argmin(axis=1))
-        near = np.take_along_axis(scaled, self.near_rivals[owner], axis=1)
-        np.put_along_axis(scaled, self.near_rivals[owner], _FAR, axis=1)
+        # Places in the flattened array are faster to read and write than rows and columns.
+        nearest, starts = scaled.argmin(axis=1), np.arange(len(owner)) * scaled.shape[1]
+        rival = np.where(scaled.take(starts + nearest) <= 0, found.rival, nearest)
+        near = scaled.take(places := starts[:, None] + self.near_rivals.take(owner, axis=0))
+        scaled.put(places, _FAR)
         return np.column_stack([near, row_minima(scaled)]), rival
 
     @cached_property
     def at_origins(self) -> Floats:
         return self.columns(np.arange(len(self.cohort)), self.cohort.at_origins)[0]
 
-
-def ball_scales(offsets: torch.Tensor) -> Floats:
-    """Factors that send standard normal rows to uniform points of the ball of radius √n."""
-    dim, length = offsets.shape[1], radii(offsets)
-    return ball_radius(dim, chi_quantile(dim, length)) / length
-
-
-def radii(offsets: torch.Tensor) -> Floats:
-    """Lengths that can be divided by."""
-    return np.maximum(lengths(offsets), 1 / _FAR)
-
-
-def chi_quantile(dim: int, length: Floats) -> Floats:
-    """The chance that a standard normal vector is shorter than this."""
-    return special.gammainc(dim / 2, length**2 / 2)
-
-
-def ball_radius(dim: int, quantile: Floats) -> Floats:
-    """The radius within which this share of the ball of radius √n lies."""
-    return np.sqrt(dim) * quantile ** (1 / dim)
+    def _ask(self, owner: Integers, offsets: torch.Tensor, stretch: Floats | float) -> Margins:
+        return self.cohort.ask(owner, offsets, self.factors(owner, offsets) * stretch)

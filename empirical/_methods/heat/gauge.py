@@ -14,7 +14,7 @@ from scipy import special
 from empirical._engine.arrays import Columns, Floats, Integers
 
 _POWERS = (1.0, 1 / 3, 1 / 2, 2.0)
-_FREEDOMS = 2.0 ** np.arange(1, 7)
+_FREEDOMS = 2.0 ** np.arange(1, 7)[:, None]
 # Single precision tells no value above this from a margin's ceiling.
 _SATURATED = 1 - 1e-7
 # The log-likelihood by which another form must beat the margin as it is.
@@ -95,18 +95,18 @@ def _fit_scales(gauge: Gauge, triples: Triples) -> float:
     residuals = (2 * middle - left - right) / np.sqrt(triples.duration)[:, None]
     scales = np.maximum(np.sqrt(np.mean(residuals**2, axis=0)), _TINY)
     at = np.arange(len(triples)), triples.middle.argmin(axis=1)
-    squares, variances = (residuals / scales)[at][:, None] ** 2, np.ones(len(_FREEDOMS))
+    squares, variances = (residuals / scales)[at] ** 2, np.ones_like(_FREEDOMS)
     for _ in range(12):  # Expectation-maximisation of the Student law's scale, at each freedom.
         trust = (_FREEDOMS + 1) / (_FREEDOMS + squares / variances)
-        variances = np.maximum((trust * squares).sum(axis=0) / trust.sum(axis=0), _TINY)
+        variances = np.maximum((trust * squares).sum(axis=1) / trust.sum(axis=1), _TINY)[:, None]
     likelihoods = np.sum(
         -special.betaln(_FREEDOMS / 2, 0.5)
         - np.log(_FREEDOMS * variances) / 2
         - (_FREEDOMS + 1) / 2 * np.log1p(squares / variances / _FREEDOMS),
-        axis=0,
+        axis=1,
     )
     best = int(likelihoods.argmax())
-    gauge.scales[0], gauge.freedom[0] = scales * np.sqrt(variances[best]), _FREEDOMS[best]
+    gauge.scales[0], gauge.freedom[0] = scales * np.sqrt(variances[best]), _FREEDOMS[best, 0]
 
     size, ceiling = np.maximum(np.abs(triples.middle[at]), _TINY), gauge.ceilings[0, at[1]]
     if np.isfinite(ceiling).all():

@@ -9,7 +9,6 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
-from scipy import special
 
 from empirical._engine.arrays import (
     Columns,
@@ -23,8 +22,9 @@ from empirical._engine.arrays import (
 )
 from empirical._engine.bridges import FINEST_DURATION, bridge_points, halved
 from empirical._engine.keys import Keys, child, children, normals, uniforms
+from empirical._methods.heat.ball import radii, to_mirror, to_partner
 from empirical._methods.heat.endpoints import FIRST_FREE_TAG, Proposal, draw_endpoints
-from empirical._methods.heat.error_sets import ErrorSets, Samples, ball_radius, chi_quantile, radii
+from empirical._methods.heat.error_sets import ErrorSets, Samples
 
 CELLS = 256
 """In continuous time, the number of cells to which a first hit is narrowed."""
@@ -66,7 +66,8 @@ class Policy(Protocol):
 
     def restart_pairs(self, owner: Integers, weight: Floats, remaining: Floats) -> Integers: ...
 
-    def ball_chance(self, ends: Samples, stretches: Floats) -> Floats: ...
+    def ball_chance(self, ends: Samples, length: Floats) -> Floats:
+        """The chance that the model is asked about the partner of each endpoint of that length."""
 
 
 @dataclass
@@ -257,9 +258,11 @@ class _Search:
         tick = np.where(spans_cells, np.clip(np.rint(tick), left + 1, right - 1), tick)
         fraction = (before - _remaining(steps, tick)) / (before - after)
 
-        starts, stops = (take(known, nodes) for nodes in whole.nodes.T)
+        positions = known.new_empty(3, count, known.shape[1])
+        starts, stops, inner = positions
+        take(known, whole.nodes.T.ravel(), out=positions[:2].flatten(0, 1))
         spread = np.sqrt((before - after) * fraction * (1 - fraction))
-        inner = bridge_points(starts, stops, fraction, spread, whole.key)
+        bridge_points(starts, stops, fraction, spread, whole.key, out=inner)
         margins, rival = self.policy.errors.read(self.ends.owner[path], inner)
         wrong, rows = row_minima(margins) <= 0, np.arange(count)
         anchor = whole.anchor + self._keep(stops, rows, restarts & (right - left == 1))
@@ -277,7 +280,7 @@ class _Search:
             np.minimum(np.tile(whole.priority, 2), advice.priority),
             advice,
         )
-        return halves, torch.cat([starts, stops, inner])
+        return halves, positions.flatten(0, 1)
 
     def _keep(self, positions: torch.Tensor, rows: Integers, wanted: Flags) -> Integers:
         """Save the wanted rows as anchors. Returns their numbers, and 0 for the other rows."""
@@ -328,33 +331,21 @@ def _restart(
     return totals[0] / pairs, totals[1] / pairs
 
 
-def ball_stretches(offsets: torch.Tensor) -> Floats:
-    """Factors that send each endpoint to its partner in the ball, and to its mirror image.
-
-    The mirror image lies on the same ray, at the opposite quantile of the length. An endpoint and
-    its mirror image have the same partner.
-    """
-    dim, length = offsets.shape[1], radii(offsets)
-    quantile = np.clip(chi_quantile(dim, length), np.finfo(float).tiny, 1)
-    mirrored = np.sqrt(2 * special.gammainccinv(dim / 2, quantile))
-    return np.column_stack([ball_radius(dim, np.abs(2 * quantile - 1)), mirrored]) / length[:, None]
-
-
 def _ball_values(policy: Policy, ends: Samples) -> Floats:
     """Unbiased values of 2B/(1 + W′) at wrong endpoints, and of B(1 − W′) at right ones.
 
     W′ says that the mirror image is wrong. The value seldom differs from W, so it is found only
     with the chance that the policy gives, and a difference counts 1 over that chance.
     """
-    stretches, values = ball_stretches(ends.offsets), ends.wrong.astype(float)
-    chance = policy.ball_chance(ends, stretches)
+    dim, length, wrong = ends.offsets.shape[1], radii(ends.offsets), ends.wrong
+    values, chance = wrong.astype(float), policy.ball_chance(ends, length)
     picked = np.flatnonzero(uniforms(child(ends.key, _BALL)) < chance)
 
     def is_wrong(rows: Integers, stretch: Floats) -> Flags:
-        return policy.errors.is_wrong(ends.owner[rows], take(ends.offsets, rows), stretch[rows])
+        return policy.errors.is_wrong(ends.owner[rows], take(ends.offsets, rows), stretch)
 
-    inside, found = picked[is_wrong(picked, stretches[:, 0])], np.zeros(len(ends))
-    mirror = is_wrong(inside, stretches[:, 1])
-    found[inside] = np.where(ends.wrong[inside], 2 / (1 + mirror), 1 - mirror)
+    inside, found = picked[is_wrong(picked, to_partner(dim, length[picked]))], np.zeros(len(ends))
+    mirror = is_wrong(inside, to_mirror(dim, length[inside]))
+    found[inside] = np.where(wrong[inside], 2 / (1 + mirror), 1 - mirror)
     values[picked] += (found - values)[picked] / chance[picked]
     return values

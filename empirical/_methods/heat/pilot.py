@@ -8,13 +8,13 @@ from empirical._engine.arrays import Flags, Floats, Integers
 from empirical._engine.bridges import crossing_chances
 from empirical._engine.cohort import Cohort
 from empirical._engine.keys import Keys, child
+from empirical._methods.heat.ball import radii, to_partner
 from empirical._methods.heat.dives import fit_gauges
 from empirical._methods.heat.early import hits_early
 from empirical._methods.heat.endpoints import SPLITS, Proposal
 from empirical._methods.heat.error_sets import ErrorSets, Samples
 from empirical._methods.heat.gauge import Gauge
 from empirical._methods.heat.goal import Goal
-from empirical._methods.heat.kernel import ball_stretches
 from empirical._methods.heat.levels import Exploration, explore
 from empirical._methods.heat.policy import GuidedPolicy
 from empirical._methods.heat.shifts import make_proposal
@@ -120,6 +120,6 @@ def _usual_weight(ends: Samples, proposal: Proposal) -> Floats:
 def _overlap(found: Exploration) -> Floats:
     """For each point, the share of the wrong endpoints whose partner in the ball is wrong."""
     ends, count = found.last[found.last.wrong], len(found.masses)
-    stretch = ball_stretches(ends.offsets)[:, 0]
+    stretch = to_partner(ends.offsets.shape[1], radii(ends.offsets))
     wrong = found.errors.is_wrong(ends.owner, ends.offsets, stretch)
     return np.bincount(ends.owner, wrong, count) / np.bincount(ends.owner, None, count).clip(1)

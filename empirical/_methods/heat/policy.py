@@ -12,6 +12,7 @@ from empirical._engine.arrays import Flags, Floats, Integers, row_minima
 from empirical._engine.bridges import crossing_chances, halved
 from empirical._engine.keys import uniforms
 from empirical._methods.heat.audit import Audit
+from empirical._methods.heat.ball import rough_factors
 from empirical._methods.heat.early import spans, time_fractions
 from empirical._methods.heat.endpoints import Proposal
 from empirical._methods.heat.error_sets import ErrorSets, Samples
@@ -123,15 +124,15 @@ class GuidedPolicy:
         stake = np.minimum(weight / self.usual_weight[owner], TUNING.most_restart_stake)
         return np.where(remaining > 0, np.ceil(self.usual_pairs[owner] * stake), 1).astype(np.int64)
 
-    def ball_chance(self, ends: Samples, stretches: Floats) -> Floats:
+    def ball_chance(self, ends: Samples, length: Floats) -> Floats:
         """High where moving along the ray could carry the endpoint over the boundary."""
         owner, wrong = ends.owner, ends.wrong
         distance = row_minima(self.gauge.distances(owner, ends.margins))
         slope = np.abs(row_minima(self._start(owner)) - distance) + 1
         # A right endpoint counts only if its partner is wrong; a wrong one, if either is right.
-        inwards = 1 - stretches
-        towards = np.where(wrong[:, None], inwards, -inwards[:, :1])
-        move = np.maximum(towards, -TUNING.outward_discount * towards).max(axis=1)
+        partner, mirror = rough_factors(self.errors.cohort.dim, length)
+        towards = np.where(wrong, [1 - partner, 1 - mirror], partner - 1)
+        move = np.maximum(towards, -TUNING.outward_discount * towards).max(axis=0)
         reach = move * slope
         chance = np.minimum(reach / np.maximum(np.abs(distance), np.finfo(float).eps), 1) ** 2
         chance = np.maximum(chance, np.take(TUNING.least_ball_chances, wrong.astype(int)))
