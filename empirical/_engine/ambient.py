@@ -24,8 +24,11 @@ def own_torch_state() -> Iterator[None]:
     """
     with ExitStack() as undo:
         for kind in filter(torch.is_autocast_enabled, _AUTOCAST_KINDS):
-            # Inside the caller's autocast, a model's own would keep stale copies of its weights.
-            undo.enter_context(torch.autocast(kind, enabled=False, cache_enabled=False))
+            undo.enter_context(torch.autocast(kind, enabled=False))
+        # Inside any autocast of the caller's, even a disabled one, a model's own autocast would
+        # keep stale copies of its weights.
+        undo.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+        torch.set_autocast_cache_enabled(False)
         # Any default device, even the CPU, slows every operation, so set one only if need be.
         if (default := torch.empty(0).device) != CPU:
             undo.callback(_callers_device.reset, _callers_device.set(default))
@@ -43,12 +46,17 @@ def measuring() -> Iterator[None]:
         yield
 
 
+def callers_device() -> torch.device | None:
+    """The default device that the job's caller has set, unless that is the CPU."""
+    return _callers_device.get()
+
+
 def default_device_for(batch: Any) -> AbstractContextManager[Any]:
     """Wrap each call of a user's model in this, since it may make tensors without naming a device.
 
     It does nothing unless the caller had set a default device. The default then becomes the
     batch's device, or the caller's own if the batch is not a tensor.
     """
-    if (default := _callers_device.get()) is None:
+    if (default := callers_device()) is None:
         return nullcontext()
     return batch.device if torch.is_tensor(batch) else default

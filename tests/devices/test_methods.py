@@ -221,7 +221,8 @@ def test_a_worker_that_allows_tf32_does_not_use_it(name, monkeypatch):
     assert not rough.count
 
 
-def test_a_model_with_its_own_autocast_learns_inside_the_callers():
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_model_with_its_own_autocast_learns_inside_the_callers(enabled):
     class Mixed(nn.Linear):
         def forward(self, x):
             with torch.autocast("cpu"):
@@ -233,8 +234,9 @@ def test_a_model_with_its_own_autocast_learns_inside_the_callers():
 
     expected = losses()
     assert expected[-1] < expected[0]
-    with torch.autocast("cpu"):
+    with torch.autocast("cpu", enabled=enabled):
         np.testing.assert_array_equal(losses(), expected)
+        assert torch.is_autocast_cache_enabled()
 
 
 class NamesNoDevice(nn.Linear):
@@ -263,14 +265,23 @@ class Sentences(nn.Module):
         return (self.words(ids) + self.places(torch.arange(ids.shape[1]))).sum(dim=1)
 
 
-def test_a_model_of_text_and_a_function_that_rely_on_the_default_device(gpu):
+def test_a_model_of_text_that_relies_on_the_default_device(gpu):
     words = {"noise": empirical.Noise.layer("words"), "device": gpu}
     with gpu:
-        of_text = empirical.boundary_distance(seeded(Sentences), [[1, 2, 3, 4]], steps=4, **words)
-        of_function = empirical.boundary_distance(lambda x: x.to(gpu) @ torch.ones(2), [[1.0, 1.0]])
-    assert list(of_text.table["status"]) == ["ok"]
-    assert of_function.table["gradients"][0] > 0
-    assert of_function.table["distance"][0] == pytest.approx(2**0.5, rel=1e-3)
+        found = empirical.boundary_distance(seeded(Sentences), [[1, 2, 3, 4]], steps=4, **words)
+    assert list(found.table["status"]) == ["ok"]
+
+
+def test_functions_that_rely_on_the_default_device(gpu):
+    for function, device in (
+        (lambda x: x.to(gpu) @ torch.ones(2), None),
+        (lambda x: x @ torch.ones(2), None),
+        (lambda x: x @ torch.ones(2), "cpu"),
+    ):
+        with gpu:
+            table = empirical.boundary_distance(function, [[1.0, 1.0]], device=device).table
+        assert table["gradients"][0] > 0
+        assert table["distance"][0] == pytest.approx(2**0.5, rel=1e-3)
 
 
 def test_an_autoencoder_is_trained_where_the_default_dtype_is_double():

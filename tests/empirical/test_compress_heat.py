@@ -214,6 +214,14 @@ def test_eta_takes_any_models_but_only_of_the_same_classes():
         compression_eta(wall(1), wall(2), points, time=(2, 1))
 
 
+def test_a_second_model_must_have_every_label_of_a_first_that_returns_labels():
+    def three_labels(x):
+        return (x[:, 0] > 0).long() + (x[:, 0] > 1).long()
+
+    with pytest.raises(empirical.InputError, match="different classes"):
+        compression_eta(three_labels, wall(0), [[-1.0], [0.5], [2.0]], time=1)
+
+
 def test_an_unknown_layer_is_refused_with_the_choices(two_layers):
     with pytest.raises(empirical.InputError, match="Choose from: '0', '2'"):
         hidden_hitting_probability(two_layers, POINT, layer="1", time=1)

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from empirical._engine.bases import Bounds
+from empirical._engine.ambient import callers_device
 from empirical._engine.devices import choose_device, full_precision, narrowed_to, there_or_on_cpu
 from empirical._errors import InputError, MeasurementWarning, brief
 from empirical._inputs.model.calling import Layout, find_forward, notes_on
@@ -71,7 +72,10 @@ def adapt(
 
     ``data`` reads more of them, at which to check a decision that the model states.
     """
-    device = choose_device(options.device, suits_gpu=isinstance(model, nn.Module))
+    wanted, is_module = options.device, isinstance(model, nn.Module)
+    if wanted is None and callable(model) and not is_module:
+        wanted = callers_device()  # A function cannot be moved, and its tensors are likely there.
+    device = choose_device(wanted, suits_gpu=is_module)
     adapted, error = there_or_on_cpu(partial(_adapt_on, model, sample, options, data), device)
     if error:
         reason = brief(error.__cause__ or error)

@@ -97,8 +97,7 @@ class Forward:
 
     def called(self, batch: Any) -> Any:
         """All that the model returns for a batch that `arrange` has made."""
-        # A function keeps its weights where it likes, whereas a module goes with its batch.
-        with default_device_for(batch if isinstance(self.model, torch.nn.Module) else None):
+        with default_device_for(batch):
             return getattr(self.model, self.method)(batch if self.has_batch_axis else batch[0])
 
     def _normalised(self, batch: torch.Tensor) -> torch.Tensor:

@@ -156,9 +156,9 @@ class Split:
         head, rest = _traced_parts(spliced, example.device)
         hidden, *carried = head(example.clone())
         # Two sizes, because a part that all the rows share may have the batch's length by chance.
-        for batch in (example, example[:1]):
-            if any(len(part) != len(batch) for part in head(batch.clone())):
-                return
+        parts = zip((hidden, *carried), head(example[:1].clone()), strict=True)
+        if any((len(whole), len(one)) != (len(example), 1) for whole, one in parts):
+            return
         tail, moved = Tail(rest, (hidden, *carried)), hidden.roll(1, 0) + hidden.std() / 2
         pairs = zip((tail, self.tail), (carried, [example]), strict=True)
         ours, theirs = (arrays_in(each(_flat(moved, *kept)), len(example)) for each, kept in pairs)

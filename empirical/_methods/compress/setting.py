@@ -38,7 +38,13 @@ class Setting(Runner):
         classifier, names = adapted.classifier, self.problem.classes
         counts = {own.convention.class_count, classifier.convention.class_count} - {None}
         renamed = names and adapted.classes and names != list(map(str, adapted.classes))
-        if len(counts) > 1 or renamed or (classifier.convention.names and not names):
+        lacks_a_label = any(self.problem.labels.max() >= count for count in counts if count)
+        if (
+            len(counts) > 1
+            or lacks_a_label
+            or renamed
+            or (classifier.convention.names and not names)
+        ):
             raise InputError(
                 "The two models have different classes. Give models whose outputs are the same "
                 "classes in the same order."

@@ -1,4 +1,4 @@
-"""Factors that move standard normal offsets along their rays, into the ball of radius √n.
+"""Factors that move standard normal offsets along their rays, to sample the ball of radius √n.
 
 docs/estimator.md defines an offset's partner and its mirror image.
 """
@@ -32,7 +32,10 @@ def to_mirror(dim: int, length: Floats) -> Floats:
 
 
 def rough_factors(dim: int, length: Floats) -> tuple[Floats, Floats]:
-    """Fast guesses at `to_partner` and `to_mirror`, from a normal law with the χ law's median."""
+    """Fast guesses at `to_partner` and `to_mirror`, from a normal law with the χ law's median.
+
+    From n = 17 on, the moves that they imply are within about a tenth of the exact ones.
+    """
     excess = length - np.sqrt(dim - 2 / 3)
     return _ball_radius(dim, special.erf(np.abs(excess))) / length, 1 - 2 * excess / length
 

@@ -79,11 +79,12 @@ class ErrorSets:
 
     def columns(self, owner: Integers, found: Margins) -> tuple[Floats, Integers]:
         scaled = np.minimum(found.by_class / self.scales.take(owner, axis=0), _FAR)
-        # Places in the flattened array are faster to read and write than rows and columns.
-        nearest, starts = scaled.argmin(axis=1), np.arange(len(owner)) * scaled.shape[1]
-        rival = np.where(scaled.take(starts + nearest) <= 0, found.rival, nearest)
-        near = scaled.take(places := starts[:, None] + self.near_rivals.take(owner, axis=0))
-        scaled.put(places, _FAR)
+        # Flat indices are faster than pairs of a row and a column.
+        nearest, row_starts = scaled.argmin(axis=1), np.arange(len(owner)) * scaled.shape[1]
+        rival = np.where(scaled.take(row_starts + nearest) <= 0, found.rival, nearest)
+        near_indices = row_starts[:, None] + self.near_rivals.take(owner, axis=0)
+        near = scaled.take(near_indices)
+        scaled.put(near_indices, _FAR)
         return np.column_stack([near, row_minima(scaled)]), rival
 
     @cached_property
