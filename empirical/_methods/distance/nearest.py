@@ -21,6 +21,8 @@ DEFAULT_STEPS = 100
 _MOST_RIVALS, _MOST_STARTS, _FEWEST_STEPS = 9, 3, 8
 # A wrong point starts a new search if it lies within this share of what the searches reached.
 _NEARER = 0.99
+# Each descent is checked with so many random points, at this share of the distance that it found.
+_CHECK_RAYS, _CHECKED_SHARE = 16, 0.7
 # The rays take their steps in two spells, and more while a spell leaves less than this share.
 _MOST_SPELLS, _STILL_FALLING = 12, 0.8
 # Apart from the tags that the estimator of ψ gives to a point's key.
@@ -72,7 +74,11 @@ class NearestSearch:
 
     def run(self, owners: Integers, landmarks: Landmarks | None) -> None:
         self._descend(owners, from_nearest=False)
-        self._rays().sweep(owners)
+        rays = self._rays()
+        # Where all the scores fade with distance, a descent can follow them far past the boundary.
+        found = rays.found(owners)
+        rays.look_around(found, _CHECKED_SHARE * rays.distance[found], _CHECK_RAYS)
+        rays.sweep(owners)
         self._improve(owners)
         if landmarks is not None and len(landmarks.points):
             # These come last, so that other rows change a result only where they improve it.

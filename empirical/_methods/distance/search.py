@@ -85,17 +85,21 @@ class Search(NearestWrong):
         rows = rows[np.isinf(self.distance[rows])]
 
         def any_is_wrong(which: Integers, radius: Floats) -> Flags:
-            wrong = np.zeros(len(which), bool)
-            for part in self.groups(len(which), _SWEEP_RAYS):
-                each, rays = self.directions(rows[which[part]], _SWEEP_RAYS)
-                rays *= column(radius[part].repeat(_SWEEP_RAYS), rays)
-                wrong[part] = self.are_wrong(each, rays).reshape(len(part), -1).any(axis=1)
-            return wrong
+            return self.look_around(rows[which], radius, _SWEEP_RAYS)
 
         first, last = _SWEEP_START * self.scale[rows], FARTHEST * self.scale[rows]
         stride = _SWEEP_STRIDE
         search_rays(any_is_wrong, first, rtol=1, stride=stride, widest=stride, farthest=last)
         Search.finish(self, rows, rtol=10 * FINE)
+
+    def look_around(self, rows: Integers, radius: Floats, count: int) -> Flags:
+        """Whether any of so many random points at each radius is wrong."""
+        wrong = np.zeros(len(rows), bool)
+        for part in self.groups(len(rows), count):
+            each, rays = self.directions(rows[part], count)
+            rays *= column(radius[part].repeat(count), rays)
+            wrong[part] = self.are_wrong(each, rays).reshape(len(part), -1).any(axis=1)
+        return wrong
 
     def are_wrong(self, rows: Integers, offsets: torch.Tensor) -> Flags:
         return self.visit(rows, self.moved(rows, offsets)).least <= 0
