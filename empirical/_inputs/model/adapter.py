@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from empirical._engine.bases import Bounds
 from empirical._engine.ambient import callers_device
+from empirical._engine.bases import Bounds
 from empirical._engine.devices import choose_device, full_precision, narrowed_to, there_or_on_cpu
 from empirical._errors import InputError, MeasurementWarning, brief
 from empirical._inputs.model.calling import Layout, find_forward, notes_on
@@ -26,7 +26,7 @@ from empirical._inputs.model.foreign import (
     is_estimator,
 )
 from empirical._inputs.model.forward import Forward, joined
-from empirical._inputs.model.outputs import Convention, Output
+from empirical._inputs.model.outputs import Convention, Output, nearly_underflow
 from empirical._inputs.model.probes import Probes
 from empirical._inputs.model.readings import choose_reading, offer_of
 from empirical._inputs.model.tuning import choose_batch_size, same_scores, speed_up
@@ -114,6 +114,11 @@ def _adapt_on(
         _warn(
             "The model computes in half precision. Rounding makes ties, which count as errors, "
             "and raises ψ; pass it in float32 if you can."
+        )
+    if classifier.convention.are_likelihoods and nearly_underflow(near.scores):
+        _warn(
+            "The scores are so small near the data that they can all round to 0. That makes ties, "
+            "which count as errors, and raises ψ; make the model return their logarithms."
         )
     speed_ups = speed_up(classifier, *near)
     classifier.has_gradients, notes = has_gradients(classifier, near.points[-8:])

@@ -11,6 +11,8 @@ from empirical._inputs.model.returned import Scores, is_binary
 
 Output = Literal["logits", "probabilities", "log_probabilities", "labels"]
 OUTPUTS = get_args(Output)
+# Scores that are never negative and vary by this factor are taken for likelihoods.
+_LIKELIHOOD_RANGE = 1e4
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Convention:
     columns: int
     names: tuple[str, ...] = ()
     """The labels, when the model returns some that cannot serve as class numbers."""
+    are_likelihoods: bool = False
+    """Whether the "logits" vary so widely that only their logarithms can guide a search."""
     # The last three make the scores agree with a decision that the model states.
     threshold: float = 0.0
     """The lead of the second of two logits at which the decision changes."""
@@ -49,6 +53,9 @@ class Convention:
 
     def _linear(self, scores: torch.Tensor) -> torch.Tensor:
         tiny = torch.finfo(scores.dtype).tiny
+        if self.are_likelihoods:  # The order is kept for subnormal and negative scores too.
+            least = tiny * torch.finfo(scores.dtype).eps
+            return scores.clamp(min=least).log() + scores.clamp(max=0)
         if self.output == "probabilities":
             if self.columns == 1:
                 scores = torch.cat([1 - scores, scores], dim=1)
@@ -78,13 +85,32 @@ def needs_wider_probes(scores: Scores) -> bool:
         return len(set(scores.flat)) < 2
     values = _defined(scores)
     if scores.shape[1] > 1:
-        return _in_unit_range(values) and not _sum_to_one(values)
+        return bool((values >= 0).all()) and not _sum_to_one(values)
     return not ((values < 0).any() and (values > 0).any())
 
 
 def is_multi_label(scores: Scores) -> bool:
     """Whether the columns look like probabilities of independent events."""
-    return scores.shape[1] > 1 and isinstance(scores, torch.Tensor) and needs_wider_probes(scores)
+    if scores.shape[1] < 2 or not isinstance(scores, torch.Tensor):
+        return False
+    return _in_unit_range(values := _defined(scores)) and not _sum_to_one(values)
+
+
+def look_like_likelihoods(near: torch.Tensor, far: torch.Tensor) -> bool:
+    """Whether scores are never negative, and vary widely near the data or all fade far from it."""
+    near, far = _defined(near), _defined(far)
+    if near.shape[1] < 2 or not (len(near) and len(far)) or min(near.min(), far.min()) < 0:
+        return False
+    # Without the extremes, since a rectified logit can come near 0 by chance.
+    low, high = near.where(near > 0, torch.nan).nanquantile(near.new_tensor([0.1, 0.9]), 0)
+    fades = far.amax(dim=1).median() * _LIKELIHOOD_RANGE < near.max()
+    return bool(fades or (high / low).nanmedian() > _LIKELIHOOD_RANGE)
+
+
+def nearly_underflow(scores: torch.Tensor) -> bool:
+    """Whether the highest score of some row is close to the least normal float."""
+    floats = torch.finfo(torch.float64 if scores.dtype == torch.float64 else torch.float32)
+    return bool((_defined(scores).amax(dim=1) < floats.tiny / floats.eps).any())
 
 
 def infer_convention(scores: Scores, output: Output | None) -> Convention:

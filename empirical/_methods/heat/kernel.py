@@ -67,7 +67,7 @@ class Policy(Protocol):
     def restart_pairs(self, owner: Integers, weight: Floats, remaining: Floats) -> Integers: ...
 
     def ball_chance(self, ends: Samples, length: Floats) -> Floats:
-        """The chance that the model is asked about the partner of each endpoint, given its length."""
+        """For each endpoint, given its length, the chance that its partner is evaluated."""
 
 
 @dataclass

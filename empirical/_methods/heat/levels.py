@@ -239,8 +239,11 @@ def _first_sample(
 
     by_class = sample.margins.reshape(len(owners), size, -1)
     finite = np.where(np.isfinite(by_class), by_class, 0)
+    # The unit keeps the squares of huge or tiny margins in range.
+    unit = np.ldexp(0.5, np.frexp(np.abs(finite).max(axis=1))[1])
+    finite /= unit[:, None]
     # A margin that does not move must not look near.
-    spread = np.maximum(finite.std(axis=1), np.abs(finite).mean(axis=1) / size**2)
+    spread = unit * np.maximum(finite.std(axis=1), np.abs(finite).mean(axis=1) / size**2)
     scales = np.ones_like(raw.scales)
     scales[owners] = np.where(spread > 0, spread, 1)
     near = np.zeros((len(cohort), np.clip(scales.shape[1] - 2, 0, TUNING.near_rivals)), np.int64)

@@ -87,10 +87,15 @@ class PathSearch:
         """The highest priority of a wrong node so far, at or before the end of each cell."""
         self.met_plateau = np.zeros(len(owners), bool)
         self._hits: list[PathHits] = []
+        self._own_margins = cohort.at_origins.least[owners]
 
     def margins(self, path: Integers, positions: torch.Tensor) -> Floats:
         found = self.cohort.ask(self.owners[path], positions, np.full(len(path), self.unit))
-        return np.minimum(found.by_class, _FAR)
+        return self._scaled(path, found.by_class)
+
+    def _scaled(self, path: Integers, margins: Floats) -> Floats:
+        """In units of the data point's own margin, since a model's scores may have any size."""
+        return np.clip(margins / self._own_margins[path, None], -_FAR, _FAR)
 
     def run(self) -> tuple[Floats, PathHits]:
         """For each path and cell, a value whose mean is 1 once the path has hit, and else 0.
@@ -117,7 +122,9 @@ class PathSearch:
         """The intervals between the times, up to the first time at which the path is wrong."""
         like, starts = self.cohort.origins, np.append(0, self.times)
         positions = like.new_zeros(len(self.owners), like.shape[1])
-        margins = np.minimum(self.cohort.at_origins.by_class[self.owners], _FAR)
+        margins = self._scaled(
+            np.arange(len(self.owners)), self.cohort.at_origins.by_class[self.owners]
+        )
         variance, parts = np.zeros_like(margins), list[_Stretches]()
 
         def is_wrong(path: Integers, offsets: torch.Tensor) -> Flags:

@@ -1,0 +1,85 @@
+"""Scores of any size, and scores that vary by orders of magnitude, against their exact planes."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import special
+
+import empirical
+from empirical._inputs.model.outputs import Convention
+
+# Two rivals win beyond planes across different axes, at the distances 1.5 and 2.
+PSI = 1 - (1 - 2 * special.ndtr(-1.5)) * (1 - 2 * special.ndtr(-2.0))
+# Past this, a search that has lost its way ends as `budget_spent`.
+BUDGET = {"max_evaluations": 40_000}
+
+
+def planes(x):
+    return torch.stack([0 * x[:, 0], x[:, 0] - 1.5, x[:, 1] - 2], dim=1)
+
+
+def kernels(centres, height=1.0):
+    """The boundaries are the planes midway between the centres."""
+    centres = torch.as_tensor(centres)
+    return lambda x: height * torch.exp(-(x[:, None] - centres.to(x)).square().sum(dim=2) / 2)
+
+
+def with_those_planes(dim, height=1.0):
+    centres = np.zeros((3, dim))
+    centres[1, 0], centres[2, 1] = 3, 4
+    return kernels(centres, height)
+
+
+def check(model, origin):
+    """Two tests at 4.5 standard errors: a false alarm has a chance of about 1e-4."""
+    found = empirical.boundary_distance(model, origin)
+    assert found.table["distance"][0] == pytest.approx(1.5, rel=1e-3)
+    (row,) = empirical.hitting_probability(
+        model, origin, time=1, rtol=0.05, **BUDGET
+    ).table.itertuples()
+    assert row.status == "ok"
+    assert abs(row.psi - PSI) < 4.5 * row.psi_se < abs(row.psi - PSI / 2)
+    survey = empirical.survey(model, origin.repeat(1000, axis=0), sigma=[1.0], max_evaluations=2000)
+    assert survey.table["evaluations"].mean() < 20
+    assert abs(survey.curve["psi"][0] - PSI) < 4.5 * np.sqrt(PSI / 1000)
+    return " ".join(found.notes)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"),
+    [("float32", 1e-36), ("float32", 1e34), ("float64", 1e-250), ("float64", 1e250)],
+)
+def test_the_size_of_the_scores_changes_nothing(dtype, size):
+    assert "likelihoods" not in check(lambda x: size * planes(x), np.zeros((1, 20), dtype))
+
+
+@pytest.mark.parametrize(("dim", "height"), [(2, 1.0), (10, 1e-4), (10, 1e4), (200, 1e-80)])
+def test_likelihoods_are_as_good_as_their_logarithms(dim, height):
+    assert "likelihoods" in check(with_those_planes(dim, height), np.zeros((1, dim)))
+
+
+@pytest.mark.parametrize("change", [lambda s: s + 30, lambda s: (s + 3).relu()])
+def test_logits_that_are_not_negative_are_not_taken_for_likelihoods(change):
+    assert "likelihoods" not in check(lambda x: change(planes(x)), np.zeros((1, 20)))
+
+
+def test_likelihoods_that_nearly_underflow_get_a_warning():
+    with pytest.warns(empirical.MeasurementWarning, match="return their logarithms"):
+        empirical.boundary_distance(with_those_planes(60, 1e-24), np.zeros((1, 60), np.float32))
+
+
+def test_logarithms_keep_the_order_of_all_scores():
+    rising = torch.tensor([[-2, -1, 0, 1e-44, 1e-41, 1e-20, 1 - 1e-7, 1, 1e30]])
+    logits = Convention("logits", rising.shape[1], are_likelihoods=True).logits(rising)
+    assert (logits.diff() > 0).all()
+
+
+def test_a_descent_that_follows_fading_scores_far_away_is_caught():
+    """Read as logits, the scores lead some descents to their underflow, about 38 away."""
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(3, 5))
+    model = kernels(centres)
+    for point in centres[0] + random.normal(size=(12, 5)) / 4:
+        found = empirical.boundary_distance(model, point[None], output="logits").table
+        # Another class wins at its own centre.
+        assert found["distance"][0] < np.linalg.norm(centres - point, axis=1).max()
