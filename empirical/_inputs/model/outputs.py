@@ -96,7 +96,7 @@ def is_multi_label(scores: Scores) -> bool:
     return _in_unit_range(values := _defined(scores)) and not _sum_to_one(values)
 
 
-def look_like_likelihoods(near: torch.Tensor, far: torch.Tensor) -> bool:
+def look_like_likelihoods(near: Scores, far: Scores) -> bool:
     """Whether scores are never negative, and vary widely near the data or all fade far from it."""
     near, far = _defined(near), _defined(far)
     if near.shape[1] < 2 or not (len(near) and len(far)) or min(near.min(), far.min()) < 0:
@@ -107,7 +107,7 @@ def look_like_likelihoods(near: torch.Tensor, far: torch.Tensor) -> bool:
     return bool(fades or (high / low).nanmedian() > _LIKELIHOOD_RANGE)
 
 
-def nearly_underflow(scores: torch.Tensor) -> bool:
+def nearly_underflow(scores: Scores) -> bool:
     """Whether the highest score of some row is close to the least normal float."""
     floats = torch.finfo(torch.float64 if scores.dtype == torch.float64 else torch.float32)
     return bool((_defined(scores).amax(dim=1) < floats.tiny / floats.eps).any())
@@ -167,8 +167,8 @@ def _of_labels(labels: Scores) -> Convention:
     return Convention("labels", 1, tuple(sorted(names)))
 
 
-def _defined(scores: torch.Tensor) -> torch.Tensor:
-    values = scores.cpu().double()
+def _defined(scores: Scores) -> torch.Tensor:
+    values = torch.as_tensor(scores).cpu().double()
     return values[~values.isnan().any(dim=1)]
 
 
