@@ -42,7 +42,7 @@ class _Segments(Columns):
         return _Segments(self.owner, left, right, at_left, at_right)
 
 
-def fit_gauges(found: Exploration) -> Gauge:
+def fit_gauges(found: Exploration, is_early: Flags) -> Gauge:
     """Each point's gauge. A margin that has plateaus or jumps gets none: its freedom is 0."""
     errors, place = found.errors, np.arange(len(found.last)) % TUNING.gradients
     ends = found.last[(place % 2 == 0) & (place < 2 * TUNING.dives)]
@@ -62,7 +62,7 @@ def fit_gauges(found: Exploration) -> Gauge:
         finest = own[np.arange(len(own))[-_FINEST_LEVELS * TUNING.dives :]].nearest
         crossing: Flags = finest.right <= 0
         if finest.tied[crossing if crossing.any() else ~crossing].mean() <= TUNING.plateau_share:
-            gauges[point] = fit_gauge(own)
+            gauges[point] = fit_gauge(own, is_early[point])
     return Gauge.joined(gauges)
 
 

@@ -19,6 +19,9 @@ _FREEDOMS = 2.0 ** np.arange(1, 7)[:, None]
 _SATURATED = 1 - 1e-7
 # The log-likelihood by which another form must beat the margin as it is.
 _EVIDENCE = 6.0
+# Where paths hit early the margin's scale varies, and a root then gains up to about 90 without
+# being true. A false root overrates short distances, which leaves rare hits with heavy weights.
+_EARLY_ROOT_EVIDENCE = 100.0
 _FEWEST_TRIPLES = 24
 _TINY = 1e-30
 
@@ -70,7 +73,7 @@ class Gauge(Columns):
         return margins / self.scales[owner]
 
 
-def fit_gauge(triples: Triples) -> Gauge:
+def fit_gauge(triples: Triples, is_early: bool) -> Gauge:
     """The most likely gauge of one point."""
     columns = triples.middle.shape[1]
     ceilings = np.abs([triples.left, triples.middle, triples.right]).max(axis=(0, 1))
@@ -83,6 +86,8 @@ def fit_gauge(triples: Triples) -> Gauge:
     forms[-1].ceilings[0] = ceilings
     likelihoods = np.array([_fit_scales(form, triples) for form in forms])
     likelihoods[0] += _EVIDENCE
+    if is_early:
+        likelihoods -= [_EARLY_ROOT_EVIDENCE * (form.power[0] < 1) for form in forms]
     return forms[int(likelihoods.argmax())]
 
 

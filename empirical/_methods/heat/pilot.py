@@ -47,11 +47,11 @@ class Plan(NamedTuple):
 def run_pilot(cohort: Cohort, owners: Integers, sigma: Floats, goal: Goal, keys: Keys) -> Plan:
     floor = TUNING.least_volume if goal.with_volume else goal.atol
     found = explore(cohort, owners, sigma, child(keys, _EXPLORE), floor)
-    gauge, gamma, ones = fit_gauges(found), found.wrong_chance, np.ones(len(cohort))
+    is_early = hits_early(found)
+    gauge, gamma, ones = fit_gauges(found, is_early), found.wrong_chance, np.ones(len(cohort))
     psi = _rough_psi(found, gauge)
     beyond = np.minimum(psi / 2, _MOST_BEYOND * gamma)
     # Levels and shifts favour wrong ends, and would leave early hits to a few heavy draws.
-    is_early = hits_early(found)
     proposal, wrong_ends = _propose(found, psi, beyond, goal, child(keys, _SHIFT), is_early)
     restarts, ball, in_ball = np.zeros(len(cohort), bool), None, gamma > 0
     if goal.with_volume:
