@@ -61,9 +61,14 @@ class GuidedPolicy:
     audited_share: Floats
     """The share of wrong endpoints that are followed back to the boundary to look for jumps."""
     audit: Audit = field(init=False)
+    has_long_shifts: Flags = field(init=False)
+    """Whether tilted draws reach rare hits by their shifts alone. A path that hits and turns back
+    is then very heavy, so heavy paths get more of the search."""
 
     def __post_init__(self) -> None:
-        self.audit = Audit(len(self.steps))
+        self.audit, proposal = Audit(len(self.steps)), self.proposal
+        self.has_long_shifts = (proposal.tilted_share > 0) & (proposal.tilted.level_counts == 0)
+        self.has_long_shifts &= proposal.plain.level_counts >= TUNING.rare_levels
 
     def distrust(self, points: Flags) -> None:
         """Guess more cautiously from now on, or not at all if the margin jumps."""
@@ -76,8 +81,10 @@ class GuidedPolicy:
 
     def bridge_counts(self, ends: Samples, weight: Floats) -> Integers:
         guess = self.advise_paths(ends, weight)
-        counts = np.clip(np.ceil(guess.stake / TUNING.heavy_weight), 1, TUNING.most_bridges)
-        likely = (guess.chance > TUNING.likely_chance) & (self.gauge.freedom[ends.owner] > 0)
+        most = self._by_shifts(TUNING.most_bridges, ends.owner)
+        counts = np.clip(np.ceil(guess.stake / TUNING.heavy_weight), 1, most)
+        likely = guess.chance > self._by_shifts(TUNING.likely_chance, ends.owner)
+        likely &= self.gauge.freedom[ends.owner] > 0
         return np.where(likely, counts, 1).astype(np.int64)
 
     def audits(self, ends: Samples) -> Flags:
@@ -138,6 +145,10 @@ class GuidedPolicy:
         chance = np.maximum(chance, np.take(TUNING.least_ball_chances, wrong.astype(int)))
         return np.where(self.gauge.freedom[owner] > 0, chance, 1)
 
+    def _by_shifts(self, values: tuple[float, float], owner: Integers) -> Floats:
+        """The second value at points with long shifts, and the first at the others."""
+        return np.where(self.has_long_shifts, values[1], values[0])[owner]
+
     def _start(self, owner: Integers) -> Floats:
         return self.gauge.distances(np.arange(len(self.steps)), self.errors.at_origins)[owner]
 
@@ -172,7 +183,8 @@ class GuidedPolicy:
             crosses = distances[:, 1].min(axis=1) <= 0
             unguided = np.where(crosses, 1, self.blind_stake[owner] * duration**TUNING.blind_power)
             priority, fraction = np.where(blind, unguided, priority), np.where(blind, 0.5, fraction)
-        priority = np.minimum(priority * np.clip(stake, 1, TUNING.most_stake), 1)
+        most_stake = self._by_shifts(TUNING.most_stake, owner)
+        priority = np.minimum(priority * np.clip(stake, 1, most_stake), 1)
         # Below its duration the audit thins out fast enough that its cost stays finite.
         audit = TUNING.audit_share * np.minimum(duration / TUNING.audit_duration, 1) ** 2
         priority = np.maximum(priority, audit) * np.minimum(stake / TUNING.light_weight, 1)

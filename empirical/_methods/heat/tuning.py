@@ -114,15 +114,17 @@ class Tuning:
     """On a path of the usual weight, an interval with this chance of a crossing is always split."""
     caution: float = 0.55
     """Priority is the chance to this power. More is cheaper, and less makes heavy weights rarer."""
-    most_stake: float = 1.5
-    """A heavy path gets at most this many times the usual priority; far paths are all heavy."""
+    most_stake: tuple[float, float] = (1.5, 4.0)
+    """A heavy path gets at most this many times the usual priority; far paths are all heavy. The
+    second value is for points with long shifts."""
     light_weight: float = 0.5
     """A hit with less than this share of the usual weight is followed up only now and then."""
     heavy_weight: float = 1.6
-    likely_chance: float = 0.04
-    most_bridges: int = 6
+    likely_chance: tuple[float, float] = (0.04, 0.002)
+    most_bridges: tuple[int, int] = (6, 16)
     """An endpoint with this many times the usual weight, and this chance of a hit, gets more paths
-    to it, up to this many. That keeps heavy weights out of the sample."""
+    to it, up to this many. That keeps heavy weights out of the sample. The second values are for
+    points with long shifts."""
     blind_power: float = 0.4
     """Without a gauge, priority is the duration to this power. At ½ the weights were too skewed."""
     blur: float = 0.8
