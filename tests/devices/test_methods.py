@@ -7,6 +7,7 @@ decision of a search, and the tolerance allows for a few.
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from functools import cache
+from types import SimpleNamespace
 from typing import get_args
 from unittest import mock
 
@@ -276,6 +277,7 @@ def test_functions_that_rely_on_the_default_device(gpu):
     for function, device in (
         (lambda x: x.to(gpu) @ torch.ones(2), None),
         (lambda x: x @ torch.ones(2), None),
+        (SimpleNamespace(predict=lambda x: x.to(gpu) @ torch.ones(2)), None),
         (lambda x: x @ torch.ones(2), "cpu"),
     ):
         with gpu:

@@ -63,6 +63,30 @@ def test_logits_that_are_not_negative_are_not_taken_for_likelihoods(change):
     assert "likelihoods" not in check(lambda x: change(planes(x)), np.zeros((1, 20)))
 
 
+@pytest.mark.parametrize("power", [1, 3])
+def test_kernels_that_reach_zero_are_not_taken_for_likelihoods(power):
+    """Their logarithms would hide the edge of the support, where the classes tie."""
+
+    def compact(x):
+        squares = (x[:, None] - 5 * torch.eye(2, 3).to(x)).square().sum(dim=2)
+        return (1 - squares / 9).relu() ** power
+
+    found = empirical.boundary_distance(compact, [[5.0, 0, 0]])
+    assert "likelihoods" not in " ".join(found.notes)
+    assert found.table["distance"][0] == pytest.approx(3, rel=0.01)
+
+
+def test_a_threshold_between_sigmoid_heads_keeps_its_scores():
+    def decides(x):
+        scores = (8 * planes(x)[:, :2]).sigmoid()
+        return scores, (scores[:, 1] - scores[:, 0] > 0.2).long()
+
+    found = empirical.boundary_distance(decides, [[0.0, 0], [3.0, 0]])
+    assert (found.table["gradients"] > 0).all()
+    edge = 1.5 + special.logit(0.7) / 8
+    assert list(found.table["distance"]) == pytest.approx([edge, 3 - edge], rel=1e-3)
+
+
 def test_likelihoods_that_nearly_underflow_get_a_warning():
     with pytest.warns(empirical.MeasurementWarning, match="return their logarithms"):
         empirical.boundary_distance(with_those_planes(60, 1e-24), np.zeros((1, 60), np.float32))
@@ -70,7 +94,7 @@ def test_likelihoods_that_nearly_underflow_get_a_warning():
 
 def test_logarithms_keep_the_order_of_all_scores():
     rising = torch.tensor([[-2, -1, 0, 1e-44, 1e-41, 1e-20, 1 - 1e-7, 1, 1e30]])
-    logits = Convention("logits", rising.shape[1], are_likelihoods=True).logits(rising)
+    logits = Convention("logits", rising.shape[1], are_likelihoods=True).for_margins(rising)
     assert (logits.diff() > 0).all()
 
 

@@ -14,6 +14,7 @@ from empirical._engine.ambient import callers_device
 from empirical._engine.bases import Bounds
 from empirical._engine.devices import choose_device, full_precision, narrowed_to, there_or_on_cpu
 from empirical._errors import InputError, MeasurementWarning, brief
+from empirical._inputs.model import likelihoods
 from empirical._inputs.model.calling import Layout, find_forward, notes_on
 from empirical._inputs.model.classifier import Classifier, Usage
 from empirical._inputs.model.copies import buffers_guarded, private_copy, weight_dtype
@@ -26,7 +27,7 @@ from empirical._inputs.model.foreign import (
     is_estimator,
 )
 from empirical._inputs.model.forward import Forward, joined
-from empirical._inputs.model.outputs import Convention, Output, nearly_underflow
+from empirical._inputs.model.outputs import Convention, Output
 from empirical._inputs.model.probes import Probes
 from empirical._inputs.model.readings import choose_reading, offer_of
 from empirical._inputs.model.tuning import choose_batch_size, same_scores, speed_up
@@ -73,7 +74,7 @@ def adapt(
     ``data`` reads more of them, at which to check a decision that the model states.
     """
     wanted, is_module = options.device, isinstance(model, nn.Module)
-    if wanted is None and callable(model) and not is_module:
+    if wanted is None and not (is_module or is_estimator(model)):
         wanted = callers_device()  # A function cannot be moved, and its tensors are likely there.
     device = choose_device(wanted, suits_gpu=is_module)
     adapted, error = there_or_on_cpu(partial(_adapt_on, model, sample, options, data), device)
@@ -110,15 +111,15 @@ def _adapt_on(
         classifier, near = reading.classifier, reading.near
         _check_repeatable(classifier, near)
         _pad_lone_inputs(classifier, near)
+        if options.output is None and likelihoods.are_likelihoods(classifier, near):
+            classifier.convention = replace(classifier.convention, are_likelihoods=True)
+            reading.notes.append(likelihoods.NOTE)
+            if likelihoods.nearly_underflow(near):
+                _warn(likelihoods.UNDERFLOW)
     if {forward.dtype, near.scores.dtype} & set(_HALF_PRECISION):
         _warn(
             "The model computes in half precision. Rounding makes ties, which count as errors, "
             "and raises ψ; pass it in float32 if you can."
-        )
-    if classifier.convention.are_likelihoods and nearly_underflow(near.scores):
-        _warn(
-            "The scores are so small near the data that they can all round to 0. That makes ties, "
-            "which count as errors, and raises ψ; make the model return their logarithms."
         )
     speed_ups = speed_up(classifier, *near)
     classifier.has_gradients, notes = has_gradients(classifier, near.points[-8:])

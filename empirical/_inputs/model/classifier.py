@@ -138,7 +138,7 @@ class Classifier:
             if isinstance(scores, torch.Tensor):
                 margin = margin.where(scores[:, 0].isfinite(), torch.nan)
             return margin[:, None], predicted
-        logits, own = self.convention.logits(scores), labels[:, None]
+        logits, own = self.convention.for_margins(scores), labels[:, None]
         if target is None:
             best_right, wrong_logits = logits.gather(1, own), logits.scatter(1, own, -torch.inf)
         else:

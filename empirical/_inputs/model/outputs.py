@@ -11,8 +11,6 @@ from empirical._inputs.model.returned import Scores, is_binary
 
 Output = Literal["logits", "probabilities", "log_probabilities", "labels"]
 OUTPUTS = get_args(Output)
-# Scores that are never negative and vary by this factor are taken for likelihoods.
-_LIKELIHOOD_RANGE = 1e4
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class Convention:
     names: tuple[str, ...] = ()
     """The labels, when the model returns some that cannot serve as class numbers."""
     are_likelihoods: bool = False
-    """Whether the "logits" vary so widely that only their logarithms can guide a search."""
+    """Whether margins are taken between the logarithms of the scores."""
     # The last three make the scores agree with a decision that the model states.
     threshold: float = 0.0
     """The lead of the second of two logits at which the decision changes."""
@@ -51,11 +49,16 @@ class Convention:
             logits = logits.scatter_add(1, first, lead.where(is_tied, 0))
         return logits
 
+    def for_margins(self, scores: torch.Tensor) -> torch.Tensor:
+        if self.are_likelihoods:
+            scores = scores if scores.dtype == torch.float64 else scores.float()
+            floats = torch.finfo(scores.dtype)
+            # Subnormal and negative scores keep their order too, up to rounding.
+            scores = scores.clamp(min=floats.tiny * floats.eps).log() + scores.clamp(max=0)
+        return self.logits(scores)
+
     def _linear(self, scores: torch.Tensor) -> torch.Tensor:
         tiny = torch.finfo(scores.dtype).tiny
-        if self.are_likelihoods:  # The order is kept for subnormal and negative scores too.
-            least = tiny * torch.finfo(scores.dtype).eps
-            return scores.clamp(min=least).log() + scores.clamp(max=0)
         if self.output == "probabilities":
             if self.columns == 1:
                 scores = torch.cat([1 - scores, scores], dim=1)
@@ -85,32 +88,13 @@ def needs_wider_probes(scores: Scores) -> bool:
         return len(set(scores.flat)) < 2
     values = _defined(scores)
     if scores.shape[1] > 1:
-        return bool((values >= 0).all()) and not _sum_to_one(values)
+        return _in_unit_range(values) and not _sum_to_one(values)
     return not ((values < 0).any() and (values > 0).any())
 
 
 def is_multi_label(scores: Scores) -> bool:
     """Whether the columns look like probabilities of independent events."""
-    if scores.shape[1] < 2 or not isinstance(scores, torch.Tensor):
-        return False
-    return _in_unit_range(values := _defined(scores)) and not _sum_to_one(values)
-
-
-def look_like_likelihoods(near: Scores, far: Scores) -> bool:
-    """Whether scores are never negative, and vary widely near the data or all fade far from it."""
-    near, far = _defined(near), _defined(far)
-    if near.shape[1] < 2 or not (len(near) and len(far)) or min(near.min(), far.min()) < 0:
-        return False
-    # Without the extremes, since a rectified logit can come near 0 by chance.
-    low, high = near.where(near > 0, torch.nan).nanquantile(near.new_tensor([0.1, 0.9]), 0)
-    fades = far.amax(dim=1).median() * _LIKELIHOOD_RANGE < near.max()
-    return bool(fades or (high / low).nanmedian() > _LIKELIHOOD_RANGE)
-
-
-def nearly_underflow(scores: Scores) -> bool:
-    """Whether the highest score of some row is close to the least normal float."""
-    floats = torch.finfo(torch.float64 if scores.dtype == torch.float64 else torch.float32)
-    return bool((_defined(scores).amax(dim=1) < floats.tiny / floats.eps).any())
+    return scores.shape[1] > 1 and isinstance(scores, torch.Tensor) and needs_wider_probes(scores)
 
 
 def infer_convention(scores: Scores, output: Output | None) -> Convention:
@@ -167,8 +151,8 @@ def _of_labels(labels: Scores) -> Convention:
     return Convention("labels", 1, tuple(sorted(names)))
 
 
-def _defined(scores: Scores) -> torch.Tensor:
-    values = torch.as_tensor(scores).cpu().double()
+def _defined(scores: torch.Tensor) -> torch.Tensor:
+    values = scores.cpu().double()
     return values[~values.isnan().any(dim=1)]
 
 

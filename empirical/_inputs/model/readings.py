@@ -21,7 +21,6 @@ from empirical._inputs.model.outputs import (
     Output,
     infer_convention,
     is_multi_label,
-    look_like_likelihoods,
     needs_wider_probes,
 )
 from empirical._inputs.model.probes import Probes, find_crossings, probe, values_of
@@ -192,14 +191,6 @@ def _read(
             raise
         classifier.convention = infer_convention(scores, fallback)
     notes = []
-    is_plain = output is None and classifier.convention.output == "logits"
-    # The last probes are the farthest from the data.
-    if is_plain and look_like_likelihoods(near.scores, every.scores[-8:]):
-        classifier.convention = replace(classifier.convention, are_likelihoods=True)
-        notes.append(
-            "The scores are never negative and vary by orders of magnitude, like likelihoods, so "
-            "margins are taken between their logarithms."
-        )
     if output is None and is_multi_label(scores):
         notes.append(
             "The scores lie in [0, 1] but do not sum to 1, like independent sigmoid heads. The "

@@ -19,8 +19,8 @@ _FREEDOMS = 2.0 ** np.arange(1, 7)[:, None]
 _SATURATED = 1 - 1e-7
 # The log-likelihood by which another form must beat the margin as it is.
 _EVIDENCE = 6.0
-# Where paths hit early the margin's scale varies, and a root then gains up to about 90 without
-# being true. A false root overrates short distances, which leaves rare hits with heavy weights.
+# Where paths hit early the margin's scale varies, and a root can then gain a log-likelihood of 90
+# without being true. A false root overrates short distances, which gives rare hits heavy weights.
 _EARLY_ROOT_EVIDENCE = 100.0
 _FEWEST_TRIPLES = 24
 _TINY = 1e-30

@@ -62,7 +62,7 @@ class GuidedPolicy:
     """The share of wrong endpoints that are followed back to the boundary to look for jumps."""
     audit: Audit = field(init=False)
     has_long_shifts: Flags = field(init=False)
-    """Whether tilted draws reach rare hits by their shifts alone. A path that hits and turns back
+    """Whether hits are rare and the tilted branch has no levels. A path that hits and turns back
     is then very heavy, so heavy paths get more of the search."""
 
     def __post_init__(self) -> None:

@@ -1,0 +1,49 @@
+"""Recognise scores that fall towards 0 exponentially, as likelihoods and radial kernels do.
+
+Their differences say little about the distance to the boundary, and their logarithms say a lot.
+"""
+
+import torch
+
+from empirical._inputs.model.classifier import Classifier
+from empirical._inputs.model.probes import Probes
+
+NOTE = (
+    "The scores are never negative and vary by many orders of magnitude, like likelihoods, so "
+    "margins are taken between their logarithms; output='logits' turns that off."
+)
+UNDERFLOW = (
+    "The scores are so small near the data that they can all round to 0. That makes ties, which "
+    "count as errors, and raises ψ; make the model return their logarithms."
+)
+# A score that reaches 0 at a finite slope, as a ramp or a count does, is all but never seen this
+# far below the highest. Its logarithm would hide the boundary until the last moment.
+_LEAST_RANGE = 1e12
+# Multiples of a near probe's distance. A Gaussian's exponent doubles from each to the next, so
+# one of them shows a tiny score before the score underflows.
+_STRETCHES = [2 ** (k / 2) for k in range(21)]
+_RAYS = 4
+
+
+def are_likelihoods(classifier: Classifier, near: Probes) -> bool:
+    convention, scores = classifier.convention, near.scores
+    is_plain = convention.output == "logits" and not convention.is_corrected
+    if not is_plain or convention.columns < 2 or (scores < 0).any():
+        return False
+    starts, ends = near.points[:_RAYS], near.points[-_RAYS:]
+    along = classifier.responses(torch.cat([starts.lerp(ends, k) for k in _STRETCHES]))
+    along = along.cpu().double()
+    positive = along[along > 0]
+    if (along < 0).any() or not len(positive):
+        return False
+    return bool(positive.min() * _LEAST_RANGE < _highest(near).max())
+
+
+def nearly_underflow(near: Probes) -> bool:
+    """Whether even the highest score at some probe is close to the least normal float."""
+    floats = torch.finfo(torch.float64 if near.scores.dtype == torch.float64 else torch.float32)
+    return bool((_highest(near) < floats.tiny / floats.eps).any())
+
+
+def _highest(near: Probes) -> torch.Tensor:
+    return torch.as_tensor(near.scores).cpu().double().nan_to_num().amax(dim=1)
