@@ -210,17 +210,17 @@ def test_median_with_probabilities_that_round_to_1(pixels):
 
 
 def test_distance_is_that_of_the_nearest_wrong_point_of_the_whole_run():
-    """The gradients lead to the plane at 1. Only the heat's samples meet the slab at 0.5."""
+    """The gradients lead to the plane at 1. Only the heat's samples meet the slab at 0.75."""
 
     def model(x):
-        margin = torch.where((x[:, 1] - 0.55).abs() < 0.05, -1, 1 - x[:, 0])
+        margin = torch.where((x[:, 1] - 0.8).abs() < 0.05, -1, 1 - x[:, 0])
         return torch.stack([margin, 0 * margin], dim=1)
 
     assert from_origin(model, 3).table["distance"][0] == pytest.approx(1, rel=1e-3)
     table = empirical.measure(
         model, np.zeros((1, 3)), [0], radius=1, rtol=0.3, distances=True
     ).table
-    assert table["distance"][0] == pytest.approx(0.5, rel=0.01)
+    assert table["distance"][0] == pytest.approx(0.75, rel=0.01)
 
 
 def test_rows_predicted_otherwise_show_an_island_that_no_ray_meets():
@@ -240,14 +240,14 @@ def test_rows_predicted_otherwise_show_an_island_that_no_ray_meets():
 
 
 def test_no_distance_exceeds_that_of_a_wrong_point_found_for_another_row():
-    """Gradients lead the first row to the plane at 3, and the second to the edge of the disc."""
+    """Gradients lead the first row to the plane at 2, and the second to the edge of the disc."""
 
     def model(x):
         gap = (x - torch.tensor([0, 2.0])).norm(dim=1) - 0.5
-        return torch.where(gap < 1, gap, 3 - x[:, 0])
+        return torch.where(gap < 1, gap, 2 - x[:, 0])
 
     search = partial(empirical.boundary_distance, model, output="logits")
-    assert search([[0, 0]]).table["distance"][0] == pytest.approx(3, rel=1e-3)
+    assert search([[0, 0]]).table["distance"][0] == pytest.approx(2, rel=1e-3)
     result = search([[0, 0], [0, 1], [4, 0]], [1, 1, 1])
     np.testing.assert_allclose(result.table["distance"], [1.5, 0.5, 0], rtol=1e-3)
     np.testing.assert_allclose(result.points, [[0, 1.5], [0, 1.5], [4, 0]], atol=1e-3)
