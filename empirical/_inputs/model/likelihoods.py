@@ -6,6 +6,7 @@ Their differences say little about the distance to the boundary, and their logar
 import torch
 
 from empirical._inputs.model.classifier import Classifier
+from empirical._inputs.model.outputs import widened
 from empirical._inputs.model.probes import Probes
 
 NOTE = (
@@ -41,7 +42,7 @@ def are_likelihoods(classifier: Classifier, near: Probes) -> bool:
 
 def nearly_underflow(near: Probes) -> bool:
     """Whether even the highest score at some probe is close to the least normal float."""
-    floats = torch.finfo(torch.float64 if near.scores.dtype == torch.float64 else torch.float32)
+    floats = torch.finfo(widened(torch.as_tensor(near.scores)).dtype)
     return bool((_highest(near) < floats.tiny / floats.eps).any())
 
 

@@ -37,7 +37,7 @@ class Convention:
 
     def logits(self, scores: torch.Tensor) -> torch.Tensor:
         """Scores on a scale where margins are nearly linear, and the model's choice is highest."""
-        logits = self._linear(scores if scores.dtype == torch.float64 else scores.float())
+        logits = self._linear(widened(scores))
         if self.threshold:
             logits = logits - logits.new_tensor([0, self.threshold])
         if self.lowest_wins:
@@ -51,7 +51,7 @@ class Convention:
 
     def for_margins(self, scores: torch.Tensor) -> torch.Tensor:
         if self.are_likelihoods:
-            scores = scores if scores.dtype == torch.float64 else scores.float()
+            scores = widened(scores)
             floats = torch.finfo(scores.dtype)
             # Subnormal and negative scores keep their order too, up to rounding.
             scores = scores.clamp(min=floats.tiny * floats.eps).log() + scores.clamp(max=0)
@@ -74,6 +74,11 @@ class Convention:
             return scores[:, 0].long().clamp(min=0)  # −1 is class 0
         codes = {name: code for code, name in enumerate(self.names)}
         return torch.tensor([codes.get(name, len(codes)) for name in label_names(scores)])
+
+
+def widened(scores: torch.Tensor) -> torch.Tensor:
+    """In the precision in which margins are taken: double if they have it, and otherwise single."""
+    return scores if scores.dtype == torch.float64 else scores.float()
 
 
 def label_names(labels: Scores) -> list[str]:

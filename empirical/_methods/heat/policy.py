@@ -5,6 +5,7 @@ estimated is to measure a margin that jumps on a walk.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -61,14 +62,19 @@ class GuidedPolicy:
     audited_share: Floats
     """The share of wrong endpoints that are followed back to the boundary to look for jumps."""
     audit: Audit = field(init=False)
-    has_long_shifts: Flags = field(init=False)
-    """Whether hits are rare and the tilted branch has no levels. A path that hits and turns back
-    is then very heavy, so heavy paths get more of the search."""
 
     def __post_init__(self) -> None:
-        self.audit, proposal = Audit(len(self.steps)), self.proposal
-        self.has_long_shifts = (proposal.tilted_share > 0) & (proposal.tilted.level_counts == 0)
-        self.has_long_shifts &= proposal.plain.level_counts >= TUNING.rare_levels
+        self.audit = Audit(len(self.steps))
+
+    @cached_property
+    def has_long_shifts(self) -> Flags:
+        """Whether hits are rare and the tilted branch has no levels.
+
+        A path that hits and turns back is then very heavy, so heavy paths get more of the search.
+        """
+        proposal = self.proposal
+        is_rare = proposal.plain.level_counts >= TUNING.rare_levels
+        return is_rare & (proposal.tilted_share > 0) & (proposal.tilted.level_counts == 0)
 
     def distrust(self, points: Flags) -> None:
         """Guess more cautiously from now on, or not at all if the margin jumps."""
