@@ -27,7 +27,7 @@ from empirical._work.worker import CohortWorker
 # A descent asks for one input at a time, so it takes many points to fill a batch.
 _CROWD = 8
 # A search by gradients makes about this many other evaluations.
-_PLAIN_EVALUATIONS = 25
+_PLAIN_EVALUATIONS = 35
 _SHARING_ROWS = 256
 
 

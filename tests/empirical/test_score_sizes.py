@@ -92,6 +92,15 @@ def test_likelihoods_that_nearly_underflow_get_a_warning():
         empirical.boundary_distance(with_those_planes(60, 1e-24), np.zeros((1, 60), np.float32))
 
 
+@pytest.mark.filterwarnings("error:The scores are so small")
+def test_scores_that_are_undefined_at_some_probes_do_not_count_as_underflow():
+    model = with_those_planes(2)
+    found = empirical.boundary_distance(
+        lambda x: model(x).where(x[:, :1] > -0.5, torch.nan), np.zeros((1, 2))
+    )
+    assert "likelihoods" in " ".join(found.notes)
+
+
 def test_logarithms_keep_the_order_of_all_scores():
     rising = torch.tensor([[-2, -1, 0, 1e-44, 1e-41, 1e-20, 1 - 1e-7, 1, 1e30]])
     logits = Convention("logits", rising.shape[1], are_likelihoods=True).for_margins(rising)

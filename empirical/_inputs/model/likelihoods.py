@@ -6,7 +6,7 @@ Their differences say little about the distance to the boundary, and their logar
 import torch
 
 from empirical._inputs.model.classifier import Classifier
-from empirical._inputs.model.outputs import widened
+from empirical._inputs.model.outputs import defined_rows, widened
 from empirical._inputs.model.probes import Probes
 
 NOTE = (
@@ -37,7 +37,7 @@ def are_likelihoods(classifier: Classifier, near: Probes) -> bool:
     positive = along[along > 0]
     if (along < 0).any() or not len(positive):
         return False
-    return bool(positive.min() * _LEAST_RANGE < _highest(near).max())
+    return bool((positive.min() * _LEAST_RANGE < _highest(near)).any())
 
 
 def nearly_underflow(near: Probes) -> bool:
@@ -47,4 +47,4 @@ def nearly_underflow(near: Probes) -> bool:
 
 
 def _highest(near: Probes) -> torch.Tensor:
-    return torch.as_tensor(near.scores).cpu().double().nan_to_num().amax(dim=1)
+    return defined_rows(torch.as_tensor(near.scores)).amax(dim=1)

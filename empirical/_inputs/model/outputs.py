@@ -91,7 +91,7 @@ def needs_wider_probes(scores: Scores) -> bool:
     """Whether the meaning of these scores depends on values that the model has not shown yet."""
     if isinstance(scores, np.ndarray):
         return len(set(scores.flat)) < 2
-    values = _defined(scores)
+    values = defined_rows(scores)
     if scores.shape[1] > 1:
         return _in_unit_range(values) and not _sum_to_one(values)
     return not ((values < 0).any() and (values > 0).any())
@@ -113,7 +113,7 @@ def infer_convention(scores: Scores, output: Output | None) -> Convention:
         )
     if isinstance(scores, np.ndarray):
         return _of_labels(scores)
-    values = _defined(scores)
+    values = defined_rows(scores)
     if output == "probabilities" and not _in_unit_range(values):
         raise InputError(
             f"output='probabilities', but the model returns values from {values.min():.3g} to "
@@ -156,7 +156,7 @@ def _of_labels(labels: Scores) -> Convention:
     return Convention("labels", 1, tuple(sorted(names)))
 
 
-def _defined(scores: torch.Tensor) -> torch.Tensor:
+def defined_rows(scores: torch.Tensor) -> torch.Tensor:
     values = scores.cpu().double()
     return values[~values.isnan().any(dim=1)]
 
