@@ -1,6 +1,7 @@
 """`survey`: mean ψ and γ of a whole data set, from one path a point."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -8,9 +9,11 @@ import numpy as np
 
 from empirical._engine.ambient import measuring
 from empirical._engine.arrays import evenly_spaced
+from empirical._engine.cohort import Cohort
 from empirical._errors import InputError
 from empirical._inputs.noise import Noise
-from empirical._methods.survey.job import SurveyJob, chosen_sigma
+from empirical._methods.survey.job import SurveyJob
+from empirical._methods.survey.pilot import chosen_sigma, is_abrupt
 from empirical._runs.schema import SURVEY
 from empirical._runs.store import RunFolder
 from empirical._runs.survey import Survey
@@ -68,7 +71,7 @@ def survey(
         if levels is None:
             stored = None if out is None else RunFolder(Path(out), SURVEY).read_manifest()
             levels = stored["settings"]["sigma"] if stored else _default_sigma(problem, seed)
-        job = SurveyJob(tuple(levels))
+        job = SurveyJob(tuple(levels), is_abrupt(_pilot_cohorts(problem, seed), levels[-1]))
         worker = CohortWorker(problem.classifier, seed, budget, job, crowd=_CROWD)
         run = Run(SURVEY, problem, worker, {"sigma": levels}, forecast=20 + 4 * len(levels))
         table = run.table(out, executor, progress)
@@ -86,8 +89,12 @@ def _checked_sigma(sigma: Any) -> list[float]:
 
 
 def _default_sigma(problem: Problem, seed: int) -> list[float]:
-    right = np.flatnonzero(problem.correct)
-    if not len(right):
+    if not problem.correct.any():
         raise InputError("The model gets no point right. Check the labels and the preprocessing.")
+    return chosen_sigma(_pilot_cohorts(problem, seed))
+
+
+def _pilot_cohorts(problem: Problem, seed: int) -> Iterator[Cohort]:
+    right = np.flatnonzero(problem.correct)
     chosen = right[evenly_spaced(len(right), _PILOT_POINTS)]
-    return chosen_sigma(cohort for _, cohort in cohorts_at(problem, chosen, seed))
+    return (cohort for _, cohort in cohorts_at(problem, chosen, seed))

@@ -98,8 +98,9 @@ class Survey(_Curves):
             )
         if (steps := self.table["steps"].dropna()).size:
             lines.append(
-                f"At {len(steps):,} points the scores have plateaus, which are crossed in about "
-                f"{steps.iloc[0]:.0f} steps. ψ and ψ/2γ then read low, and γ does not."
+                f"At {len(steps):,} points the scores have plateaus or change abruptly, so the "
+                f"path is checked at only about {steps.iloc[0]:.0f} times. ψ and ψ/2γ then read "
+                "low, and γ does not."
             )
         columns = {title: self._with_interval(name) for title, name in names.items()}
         return self._text({"σ": self.curve["sigma"]} | columns, *lines)

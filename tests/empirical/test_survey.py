@@ -10,7 +10,7 @@ import empirical
 import heattheory as ht
 from benchmarks.survey import SIGMAS, coverage, exact_curve, planes
 from empirical import InputError, Noise
-from empirical._methods.survey import paths
+from empirical._methods.survey import paths, pilot
 
 
 def margin(x):
@@ -49,6 +49,41 @@ def test_curves_of_planes_and_a_search_that_misses_hits(monkeypatch):
     monkeypatch.setattr(paths, "FINEST_DURATION", 0.1)
     coarse = empirical.survey(model, points, sigma=SIGMAS, output="logits")
     assert worst_error(coarse.curve, exact_curve(shapes)) > 2.2
+
+
+@pytest.mark.parametrize("slope", [0.01, 1.0])
+def test_a_margin_that_jumps_is_followed_on_a_walk(slope, monkeypatch):
+    """One test at 4 standard errors: a false alarm has a chance of 3e-5."""
+
+    def overridden(x):
+        return slope * (x[:, 0] - 1.5) + 3 * (x[:, 0] - 1.5).sign()
+
+    def surveyed():
+        found = empirical.survey(overridden, np.zeros((6000, 2)), sigma=1.0, output="logits")
+        # Counted, because one hit of great weight could hide all that were missed.
+        return found, found.curve["hits"][0] / len(found.table)
+
+    # Siegmund's shift of the plane gives the chance that a walk of 128 steps hits it.
+    walk = 2 * special.ndtr(-1.5 - 0.5826 / np.sqrt(128))
+    least = walk - 4 * np.sqrt(walk * (1 - walk) / 6000)
+    found, share = surveyed()
+    assert share > least
+    assert (found.table["steps"] == 128).all()
+    assert "change abruptly" in found.summary()
+    monkeypatch.setattr(pilot, "_ABRUPT_RAYS", 1)
+    assert surveyed()[1] < least
+
+
+def test_a_model_may_refuse_inputs_that_no_path_reaches():
+    def bounded(x):
+        if (x.abs() > 7).any():
+            raise ValueError("out of range")
+        return margin(x)
+
+    given = {"inputs": at_distances([1.5] * 200), "sigma": 1.0, "output": "logits"}
+    found, free = (empirical.survey(model, **given).curve for model in (bounded, margin))
+    assert found["hits"][0] > 0
+    pd.testing.assert_frame_equal(found, free)
 
 
 def test_intervals_cover():

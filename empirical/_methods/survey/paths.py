@@ -19,7 +19,7 @@ from empirical._engine.keys import Keys, child, uniforms
 from empirical._engine.walks import walk
 
 PLATEAU_STEPS = 128
-"""Where the margin does not change, a path is looked at as often as a walk of so many steps."""
+"""Where the margin is level or abrupt, a path is looked at as often as on a walk of this length."""
 # Cells grow by at most this factor. The first one ends at this share of the least σ².
 _CELL_GROWTH, _FIRST_CELL = 2 ** (1 / 4), 2.0**-8
 # An interval is always split if its guessed chance of a crossing is above _SURE. Below that, its
@@ -78,14 +78,16 @@ def cell_ends(times: Floats) -> Floats:
 class PathSearch:
     """A path for each of the ``owners``. Its positions are in units of the largest σ."""
 
-    def __init__(self, cohort: Cohort, owners: Integers, sigma: Floats, keys: Keys) -> None:
+    def __init__(
+        self, cohort: Cohort, owners: Integers, sigma: Floats, keys: Keys, is_abrupt: bool
+    ) -> None:
         self.cohort, self.owners, self.keys, self.unit = cohort, owners, keys, sigma[-1]
         self.times = (sigma / self.unit) ** 2
         self.cell_ends = cell_ends(self.times)
         self.threshold = uniforms(child(keys, _THRESHOLD))
         self.priority_by = np.zeros((len(owners), len(self.cell_ends)))
         """The highest priority of a wrong node so far, at or before the end of each cell."""
-        self.met_plateau = np.zeros(len(owners), bool)
+        self.is_abrupt, self.is_stepped = is_abrupt, np.full(len(owners), is_abrupt)
         self._hits: list[PathHits] = []
         self._own_margins = cohort.at_origins.least[owners]
 
@@ -156,8 +158,8 @@ class PathSearch:
         own = (self._chances(intervals).max(axis=1) / _SURE) ** _CAUTION
         own = np.maximum(own, (share / _ALWAYS_SPLIT) ** _FLOOR_POWER)
         is_level = np.equal(*intervals.margins.min(axis=2).T) & (share >= _SHORTEST_PLATEAU)
-        self.met_plateau[path[is_level]] = True
-        own[is_level & (share > 1 / PLATEAU_STEPS)] = 1
+        self.is_stepped[path[is_level]] = True
+        own[(is_level | self.is_abrupt) & (share > 1 / PLATEAU_STEPS)] = 1
         intervals.priority = priority = np.minimum(intervals.priority, own)
         # A hit that is no later, and of no lower priority, hides whatever the interval holds.
         hidden = self.priority_by[path, np.searchsorted(self.cell_ends, left, "right")] >= priority

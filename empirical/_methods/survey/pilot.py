@@ -1,0 +1,83 @@
+"""What a survey learns beforehand from one random ray at each of a few points."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from empirical._engine.arrays import Floats, Integers, lengths, take
+from empirical._engine.cohort import Cohort
+from empirical._engine.keys import child, normals
+from empirical._engine.rays import search_rays
+from empirical._errors import InputError
+from empirical._inputs.model.forward import ModelError
+from empirical._methods.survey.job import PILOT
+
+# Renard's series R10, so that the curves of different models share their σ.
+_DECADE = np.array([1, 1.25, 1.6, 2, 2.5, 3.15, 4, 5, 6.3, 8])
+# At the largest σ that is chosen, noise turns about this share of the points wrong.
+_CHOSEN_GAMMA = 0.25
+# If fewer rays than this turn wrong by the largest σ, the next nearest are judged too, up to this
+# multiple of it. Further out, a model can behave in ways that the paths never meet.
+_FEWEST_RAYS, _REACH = 16, 4
+# The margins are abrupt if, on over 15% of the rays judged, over 10% of the fall comes in
+# the last 2% of the way. That is five times a plane's share; smooth networks have one to three.
+_ABRUPT_RAYS, _ABRUPT_FALL, _LAST_STRETCH = 0.15, 0.1, 0.02
+
+
+class _Rays:
+    def __init__(self, cohort: Cohort) -> None:
+        self.cohort, self.owners = cohort, np.flatnonzero(cohort.at_origins.least > 0)
+        self.noise = normals(child(cohort.keys[self.owners], PILOT), cohort.origins)
+
+    def margins(self, rows: Integers, sigma: Floats) -> Floats:
+        return self.cohort.ask(self.owners[rows], take(self.noise, rows), sigma).least
+
+    def wrong_sigma(self, guess: float, reach: float, rtol: float) -> Floats:
+        """The σ at which each ray turns wrong; infinite beyond ``reach`` times the guess."""
+        return search_rays(
+            lambda rows, sigma: self.margins(rows, sigma) <= 0,
+            np.full(len(self.owners), guess),
+            rtol=rtol,
+            stride=2,
+            farthest=reach * guess,
+        )
+
+
+def _wrong_sigma(cohort: Cohort) -> Floats:
+    size = float(lengths(cohort.sizes).mean()) / np.sqrt(cohort.dim) or 1.0
+    return _Rays(cohort).wrong_sigma(size, 1e6, 0.1)
+
+
+def chosen_sigma(cohorts: Iterable[Cohort]) -> list[float]:
+    """Eleven values over a tenfold range, from the length at which one ray a point turns wrong."""
+    every = np.concatenate([_wrong_sigma(cohort) for cohort in cohorts])
+    found = np.sort(every[np.isfinite(every)])
+    if not len(found):
+        raise InputError(
+            "No σ can be chosen, because noise turned no correctly classified point wrong. Check "
+            "the labels and that the model can predict several classes, or pass sigma= (--sigma)."
+        )
+    largest = found[min(int(_CHOSEN_GAMMA * len(every)), len(found) - 1)]
+    last = int(np.ceil(len(_DECADE) * np.log10(largest)))
+    powers, places = np.divmod(np.arange(last - len(_DECADE), last + 1), len(_DECADE))
+    return [float(f"{value}e{power}") for value, power in zip(_DECADE[places], powers, strict=True)]
+
+
+def _last_falls(cohort: Cohort, largest: float) -> Floats:
+    """A row for each ray that turns wrong: its σ, and the share of its fall in the last stretch."""
+    rays = _Rays(cohort)
+    try:
+        sigma = rays.wrong_sigma(largest, _REACH, _LAST_STRETCH / 2)
+    except ModelError:  # The model refuses inputs so far out, and the paths may never go there.
+        sigma = rays.wrong_sigma(largest, 1, _LAST_STRETCH / 2)
+    rows = np.flatnonzero(np.isfinite(sigma))
+    before, after = (rays.margins(rows, k * sigma[rows]) for k in (1 - _LAST_STRETCH, 1))
+    whole = cohort.at_origins.least[rays.owners[rows]] - after
+    return np.column_stack([sigma[rows], (before - after) / whole])
+
+
+def is_abrupt(cohorts: Iterable[Cohort], largest: float) -> bool:
+    """Whether the margins jump at the boundary, or nearly so. ``largest`` is the largest σ."""
+    sigma, falls = np.vstack([np.empty((0, 2)), *(_last_falls(k, largest) for k in cohorts)]).T
+    falls = falls[np.argsort(sigma)][: max((sigma <= largest).sum(), _FEWEST_RAYS)]
+    return bool((falls > _ABRUPT_FALL).sum() > _ABRUPT_RAYS * len(falls))
