@@ -25,6 +25,8 @@ SPHERES = {
     "ball": ht.Ball(dim=3, radius=1, distance=0.4),
     "hollow": ht.BallExterior(dim=16, radius=3, distance=2),
 }
+DISTORTIONS = {"jump": lambda d: d + 3 * d.sign(), "steep": lambda d: torch.tanh(3 * d)}
+"""Scores as functions of the signed distance from a plane, which lies 1.5 from the points."""
 NETWORKS = {"lenet": (2000, 0.4), "resnet20": (300, 0.05)}
 """The images, and the largest σ."""
 
@@ -47,6 +49,9 @@ def coverage(name: str, repeats: int = 1000, count: int = 200) -> pd.DataFrame:
     shapes: Sequence[Any]
     if name == "planes":
         model, points, shapes = planes(count)
+    elif name in DISTORTIONS:
+        shapes, points = [ht.HalfSpace(dim=2, distance=1.5)], np.zeros((count, 2))
+        model = lambda x: DISTORTIONS[name](x[:, 0] - 1.5)  # noqa: E731
     else:
         shapes = [SPHERES[name]]
         model, points = empirical.as_classifier(shapes[0]), np.zeros((count, shapes[0].dim))
@@ -58,12 +63,14 @@ def coverage(name: str, repeats: int = 1000, count: int = 200) -> pd.DataFrame:
         curve = survey_curve(SIGMAS, psi, gamma)
         inside = [(curve[f"{k}_low"] <= v) & (v <= curve[f"{k}_high"]) for k, v in exact.items()]
         covered.append(np.where(curve[list(exact)].T.isna(), np.nan, inside))
-    return pd.DataFrame(np.nanmean(covered, axis=0), list(exact), SIGMAS)
+    return pd.DataFrame(np.ma.masked_invalid(covered).mean(axis=0), list(exact), SIGMAS)
 
 
 def all_coverage() -> None:
     for name in ("planes", *SPHERES):
         print(name, coverage(name), sep="\n", flush=True)
+    for name in DISTORTIONS:
+        print(name, coverage(name, repeats=400), sep="\n", flush=True)
 
 
 def cost() -> None:

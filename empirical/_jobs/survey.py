@@ -68,12 +68,18 @@ def survey(
         problem = prepare_with_noise(
             model, inputs, labels, calling, noise, indices=indices, target=target
         )
-        if levels is None:
-            stored = None if out is None else RunFolder(Path(out), SURVEY).read_manifest()
-            levels = stored["settings"]["sigma"] if stored else _default_sigma(problem, seed)
-        job = SurveyJob(tuple(levels), is_abrupt(_pilot_cohorts(problem, seed), levels[-1]))
+        stored = None if out is None else RunFolder(Path(out), SURVEY).read_manifest()
+        if stored:
+            levels = levels or stored["settings"]["sigma"]
+            abrupt = bool(stored["settings"].get("abrupt"))
+        else:
+            levels = levels or _default_sigma(problem, seed)
+            abrupt = is_abrupt(_pilot_cohorts(problem, seed), levels[-1])
+        job = SurveyJob(tuple(levels), abrupt)
         worker = CohortWorker(problem.classifier, seed, budget, job, crowd=_CROWD)
-        run = Run(SURVEY, problem, worker, {"sigma": levels}, forecast=20 + 4 * len(levels))
+        # None in place of False, so that a folder without this setting still resumes.
+        settings = {"sigma": levels, "abrupt": abrupt or None}
+        run = Run(SURVEY, problem, worker, settings, forecast=job.forecast)
         table = run.table(out, executor, progress)
     return Survey.of(table, run.manifest)
 

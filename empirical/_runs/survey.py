@@ -93,13 +93,13 @@ class Survey(_Curves):
         ]
         if self.table["status"].isin(_UNFINISHED).any():
             lines.append(
-                "The means may read low without the unfinished points. The intervals allow for "
-                "any value at those."
+                "The means leave out the unfinished points, so they may be far too low or too "
+                "high. The intervals allow for any value at those points."
             )
         if (steps := self.table["steps"].dropna()).size:
             lines.append(
                 f"At {len(steps):,} points the scores have plateaus or change abruptly, so the "
-                f"path is checked at only about {steps.iloc[0]:.0f} times. ψ and ψ/2γ then read "
+                f"path is followed in steps of about σ²/{steps.iloc[0]:.0f}. ψ and ψ/2γ then read "
                 "low, and γ does not."
             )
         columns = {title: self._with_interval(name) for title, name in names.items()}

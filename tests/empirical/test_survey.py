@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import empirical
 import heattheory as ht
-from benchmarks.survey import SIGMAS, coverage, exact_curve, planes
+from benchmarks.survey import DISTORTIONS, SIGMAS, coverage, exact_curve, planes
 from empirical import InputError, Noise
 from empirical._methods.survey import paths, pilot
 
@@ -74,6 +74,49 @@ def test_a_margin_that_jumps_is_followed_on_a_walk(slope, monkeypatch):
     assert surveyed()[1] < least
 
 
+def jumping(x):
+    return DISTORTIONS["jump"](margin(x))
+
+
+@pytest.mark.parametrize("limit", [np.inf, 9])
+def test_a_jump_that_few_paths_reach_is_noticed(limit):
+    def bounded(x):
+        if (x.abs() > limit).any():
+            raise ValueError("out of range")
+        return jumping(x)
+
+    found = empirical.survey(bounded, at_distances([3] * 64), sigma=1.0, output="logits")
+    assert (found.table["steps"] == 128).all()
+
+
+def test_a_huge_jump_costs_little_more_than_a_walk():
+    def masked(x):
+        return torch.where(margin(x) > 0, 1 + margin(x), -1e9)
+
+    found = empirical.survey(masked, at_distances([1.5] * 100), sigma=1.0, output="logits")
+    assert found.table["evaluations"].mean() < 4 * 128
+
+
+def test_a_folder_keeps_its_verdict_on_abrupt_margins(tmp_path):
+    def jumps_on_one_side(x):
+        return torch.where(x[:, 1] > 0, jumping(x), margin(x))
+
+    points = at_distances([1] * 640)
+    # Only two of the 64 evenly spaced rays meet the jump, and three would be needed.
+    points[:, 1] = [100] * 16 + [-100] * 624
+    given = {"model": jumps_on_one_side, "sigma": 1.0, "output": "logits"}
+    assert empirical.survey(inputs=points, **given).table["steps"].isna().all()
+    empirical.survey(inputs=points[:16], out=tmp_path, **given)
+    assert (empirical.survey(inputs=points, out=tmp_path, **given).table["steps"] == 128).all()
+
+
+def test_a_comparison_says_if_only_one_survey_met_abrupt_margins():
+    given = {"inputs": at_distances([1] * 100), "sigma": 1.0, "output": "logits"}
+    smooth, abrupt = (empirical.survey(model, **given) for model in (margin, jumping))
+    assert "abrupt margins" in empirical.compare({"a": smooth, "b": abrupt}).summary()
+    assert "abrupt margins" not in empirical.compare({"a": abrupt, "b": abrupt}).summary()
+
+
 def test_a_model_may_refuse_inputs_that_no_path_reaches():
     def bounded(x):
         if (x.abs() > 7).any():
@@ -115,7 +158,7 @@ def test_points_that_spend_their_budget_widen_the_intervals():
     points = at_distances(np.ones(1000))
     found = empirical.survey(margin, points, sigma=1, max_evaluations=25, output="logits")
     assert found.curve.psi[0] < 0.25 < 0.31731 < found.curve.psi_high[0]
-    assert "may read low" in found.summary()
+    assert "far too low or too high" in found.summary()
 
 
 def test_a_survey_under_noise_of_a_shape():

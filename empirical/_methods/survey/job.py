@@ -10,7 +10,7 @@ from empirical._engine.bridges import wrong_shares
 from empirical._engine.cohort import Cohort
 from empirical._engine.keys import Keys, child
 from empirical._engine.rows import OK, Row
-from empirical._methods.survey.paths import PLATEAU_STEPS, PathHits, PathSearch
+from empirical._methods.survey.paths import STEPS, PathHits, PathSearch
 
 # The mirrored pairs of new endpoints from each hit, at each later σ.
 _PAIRS = 2
@@ -26,6 +26,14 @@ class SurveyJob:
     is_abrupt: bool
     """Whether the margins give too little warning of the boundary to guide the search."""
 
+    @property
+    def forecast(self) -> float:
+        """Roughly the evaluations a point."""
+        times = np.square(np.divide(self.sigma, self.sigma[-1]))
+        # Uneven splits take about 1.4 evaluations for each step.
+        walked = 1.4 * STEPS * (np.diff(times, prepend=0) / times).sum()
+        return float(20 + 4 * len(times) + self.is_abrupt * walked)
+
     def __call__(self, cohort: Cohort, owners: Integers, _scales: Floats) -> dict[int, Row]:
         keys = cohort.keys[owners]
         search = PathSearch(
@@ -40,7 +48,7 @@ class SurveyJob:
         columns = {
             "margin": cohort.at_origins.least[owners],
             "first_hit_sigma": np.where(values[:, -1] > 0, first_hit, np.nan),
-            "steps": np.where(search.is_stepped, PLATEAU_STEPS, np.nan),
+            "steps": np.where(search.is_stepped, STEPS, np.nan),
             "psi_samples": psi,
             "gamma_samples": gamma,
         }

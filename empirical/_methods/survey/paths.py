@@ -18,8 +18,8 @@ from empirical._engine.cohort import Cohort
 from empirical._engine.keys import Keys, child, uniforms
 from empirical._engine.walks import walk
 
-PLATEAU_STEPS = 128
-"""Where the margin is level or abrupt, a path is looked at as often as on a walk of this length."""
+STEPS = 128
+"""Where the margin is level or abrupt, a path is looked at in this many steps or more."""
 # Cells grow by at most this factor. The first one ends at this share of the least σ².
 _CELL_GROWTH, _FIRST_CELL = 2 ** (1 / 4), 2.0**-8
 # An interval is always split if its guessed chance of a crossing is above _SURE. Below that, its
@@ -33,6 +33,9 @@ _MOST_FREEDOM = 5
 _LEAST_FRACTION, _BLUR = 0.15, 0.5
 # Over a shorter share of σ², equal margins may be mere rounding.
 _SHORTEST_PLATEAU = 2.0**-12
+# A jump inflates the estimate of the variance, and so every interval near it looks worth splitting.
+# Where margins are abrupt, this shortest share of σ² bounds that cost.
+_SHORTEST_ABRUPT = 2.0**-11
 # Stands for the margin over a class that cannot win. Unlike infinity, it can be subtracted.
 _FAR = 1e30
 _THRESHOLD, _WALK, _BRIDGE = range(3)
@@ -159,11 +162,12 @@ class PathSearch:
         own = np.maximum(own, (share / _ALWAYS_SPLIT) ** _FLOOR_POWER)
         is_level = np.equal(*intervals.margins.min(axis=2).T) & (share >= _SHORTEST_PLATEAU)
         self.is_stepped[path[is_level]] = True
-        own[(is_level | self.is_abrupt) & (share > 1 / PLATEAU_STEPS)] = 1
+        own[(is_level | self.is_abrupt) & (share > 1 / STEPS)] = 1
         intervals.priority = priority = np.minimum(intervals.priority, own)
         # A hit that is no later, and of no lower priority, hides whatever the interval holds.
         hidden = self.priority_by[path, np.searchsorted(self.cell_ends, left, "right")] >= priority
-        chosen = (priority > self.threshold[path]) & ~hidden & (share > FINEST_DURATION)
+        finest = _SHORTEST_ABRUPT if self.is_abrupt else FINEST_DURATION
+        chosen = (priority > self.threshold[path]) & ~hidden & (share > finest)
         return intervals[chosen & self.cohort.running[self.owners[path]]]
 
     def _chances(self, intervals: _Stretches) -> Floats:

@@ -1,6 +1,7 @@
 """What a survey learns beforehand from one random ray at each of a few points."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
@@ -16,11 +17,14 @@ from empirical._methods.survey.job import PILOT
 _DECADE = np.array([1, 1.25, 1.6, 2, 2.5, 3.15, 4, 5, 6.3, 8])
 # At the largest σ that is chosen, noise turns about this share of the points wrong.
 _CHOSEN_GAMMA = 0.25
-# If fewer rays than this turn wrong by the largest σ, the next nearest are judged too, up to this
-# multiple of it. Further out, a model can behave in ways that the paths never meet.
-_FEWEST_RAYS, _REACH = 16, 4
-# The margins are abrupt if, on over 15% of the rays judged, over 10% of the fall comes in
-# the last 2% of the way. That is five times a plane's share; smooth networks have one to three.
+# The rays that turn wrong by the largest σ are judged, or the nearest 16 if those are fewer.
+_FEWEST_RAYS = 16
+# Rays are followed to the first of these multiples of the largest σ that the model accepts. Further
+# out, a model can behave in ways that the paths never meet.
+_REACHES = (4, 3, 2, 1)
+# The fall of a ray is the margin at the data point minus that just past the boundary. The margins
+# are abrupt if, on over 15% of the rays, over 10% of the fall comes in the last 2% of the way.
+# For a plane 2% of the fall comes there, and for smooth networks 2% to 8%.
 _ABRUPT_RAYS, _ABRUPT_FALL, _LAST_STRETCH = 0.15, 0.1, 0.02
 
 
@@ -66,10 +70,12 @@ def chosen_sigma(cohorts: Iterable[Cohort]) -> list[float]:
 def _last_falls(cohort: Cohort, largest: float) -> Floats:
     """A row for each ray that turns wrong: its σ, and the share of its fall in the last stretch."""
     rays = _Rays(cohort)
-    try:
-        sigma = rays.wrong_sigma(largest, _REACH, _LAST_STRETCH / 2)
-    except ModelError:  # The model refuses inputs so far out, and the paths may never go there.
-        sigma = rays.wrong_sigma(largest, 1, _LAST_STRETCH / 2)
+    for reach in _REACHES:
+        with suppress(ModelError):  # The paths may never go where the model raised.
+            sigma = rays.wrong_sigma(largest, reach, _LAST_STRETCH / 2)
+            break
+    else:
+        return np.empty((0, 2))
     rows = np.flatnonzero(np.isfinite(sigma))
     before, after = (rays.margins(rows, k * sigma[rows]) for k in (1 - _LAST_STRETCH, 1))
     whole = cohort.at_origins.least[rays.owners[rows]] - after
