@@ -25,7 +25,11 @@ SPHERES = {
     "ball": ht.Ball(dim=3, radius=1, distance=0.4),
     "hollow": ht.BallExterior(dim=16, radius=3, distance=2),
 }
-DISTORTIONS = {"jump": lambda d: d + 3 * d.sign(), "steep": lambda d: torch.tanh(3 * d)}
+DISTORTIONS = {
+    "jump": lambda d: d + 3 * d.sign(),
+    "steep": lambda d: torch.tanh(3 * d),
+    "cubed": lambda d: d**3,
+}
 """Scores as functions of the signed distance from a plane, which lies 1.5 from the points."""
 NETWORKS = {"lenet": (2000, 0.4), "resnet20": (300, 0.05)}
 """The images, and the largest σ."""
@@ -67,10 +71,8 @@ def coverage(name: str, repeats: int = 1000, count: int = 200) -> pd.DataFrame:
 
 
 def all_coverage() -> None:
-    for name in ("planes", *SPHERES):
+    for name in ("planes", *SPHERES, *DISTORTIONS):
         print(name, coverage(name), sep="\n", flush=True)
-    for name in DISTORTIONS:
-        print(name, coverage(name, repeats=400), sep="\n", flush=True)
 
 
 def cost() -> None:

@@ -13,7 +13,8 @@ from empirical._engine.cohort import Cohort
 from empirical._errors import InputError
 from empirical._inputs.noise import Noise
 from empirical._methods.survey.job import SurveyJob
-from empirical._methods.survey.pilot import chosen_sigma, is_abrupt
+from empirical._methods.survey.paths import Fall
+from empirical._methods.survey.pilot import chosen_sigma, typical_fall
 from empirical._runs.schema import SURVEY
 from empirical._runs.store import RunFolder
 from empirical._runs.survey import Survey
@@ -48,8 +49,9 @@ def survey(
 ) -> Survey:
     """Estimate mean ψ, mean γ and their ratio ψ/2γ over the points that the model gets right.
 
-    Each point gets one Brownian path, which costs some tens of evaluations. The means are therefore
-    precise if there are many points, but a single row says little. The result is a `Survey`.
+    Each point gets one Brownian path, which costs some tens of evaluations, or some hundreds if the
+    model's scores jump. The means are therefore precise if there are many points, but a single row
+    says little. The result is a `Survey`.
 
     ``sigma`` is the standard deviation of the noise in each coordinate, or a list of them. By
     default eleven values are chosen over a tenfold range, or are read from ``out`` if it holds a
@@ -69,17 +71,18 @@ def survey(
             model, inputs, labels, calling, noise, indices=indices, target=target
         )
         stored = None if out is None else RunFolder(Path(out), SURVEY).read_manifest()
-        if stored:
-            levels = levels or stored["settings"]["sigma"]
-            abrupt = bool(stored["settings"].get("abrupt"))
+        levels = levels or (
+            stored["settings"]["sigma"] if stored else _default_sigma(problem, seed)
+        )
+        # A jump that was seen once is real, but one that was not seen may show at further points.
+        if stored and stored.get("abrupt"):
+            fall = Fall.ABRUPT
         else:
-            levels = levels or _default_sigma(problem, seed)
-            abrupt = is_abrupt(_pilot_cohorts(problem, seed), levels[-1])
-        job = SurveyJob(tuple(levels), abrupt)
+            fall = typical_fall(_pilot_cohorts(problem, seed), levels[-1])
+        job = SurveyJob(tuple(levels), fall)
         worker = CohortWorker(problem.classifier, seed, budget, job, crowd=_CROWD)
-        # None in place of False, so that a folder without this setting still resumes.
-        settings = {"sigma": levels, "abrupt": abrupt or None}
-        run = Run(SURVEY, problem, worker, settings, forecast=job.forecast)
+        settings, findings = {"sigma": levels}, {"abrupt": fall is Fall.ABRUPT}
+        run = Run(SURVEY, problem, worker, settings, forecast=job.forecast, findings=findings)
         table = run.table(out, executor, progress)
     return Survey.of(table, run.manifest)
 

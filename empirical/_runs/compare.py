@@ -251,10 +251,11 @@ def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Ite
     for name in ("noise", "steps", "bounds", "target"):
         if _differ(runs, name):
             yield f"The runs differ in their setting of {name}, which also changes these values."
-    if _differ(runs, "abrupt"):
+    if len({run.table["steps"].notna().any() for run in runs if isinstance(run, Survey)}) > 1:
         yield (
-            "Only some of the surveys met abrupt margins. In those, ψ and ψ/2γ can read about a "
-            "tenth low, so a difference of that size may not be real. γ is not affected."
+            "Only some of the surveys met plateaus or abrupt margins. In those, ψ and ψ/2γ can "
+            "read a tenth low, and lower still where the wrong region is thin, so a difference in "
+            "them may not be real. γ is not affected."
         )
     if len(units := dict.fromkeys(run.manifest["units"] for run in runs)) > 1:
         yield (

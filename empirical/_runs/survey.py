@@ -16,6 +16,9 @@ from empirical._runs.summary import count_statuses, exact_interval
 FEWEST_HITS = 10
 CURVES = ("psi", "gamma", "psi_over_2gamma")
 _UNFINISHED = (Status.FAILED, Status.BUDGET_SPENT)
+# An unfinished point also stands for paths that crossed unseen where the model fails. About half of
+# the paths that enter a region end inside it, and the end is always seen.
+_UNFINISHED_WEIGHT = 2
 SURVEY_MEANING = (
     "σ is the deviation of the noise in each coordinate. γ is the chance that this noise turns a "
     "point wrong, and ψ the chance that Brownian noise does so at some time while it grows to σ. "
@@ -79,7 +82,8 @@ class Survey(_Curves):
             share = lost / (lost + is_ok.sum())
             for name in ("psi", "gamma"):
                 curve[f"{name}_low"] *= 1 - share
-                curve[f"{name}_high"] = curve[f"{name}_high"] * (1 - share) + share
+                high = curve[f"{name}_high"] * (1 - share) + _UNFINISHED_WEIGHT * share
+                curve[f"{name}_high"] = high.clip(upper=1)
             curve["psi_over_2gamma_low"] = curve["psi_low"] / (2 * curve["gamma_high"])
             curve["psi_over_2gamma_high"] = curve["psi_high"] / (2 * curve["gamma_low"])
         return cls(rows, curve, manifest, samples)
@@ -94,13 +98,19 @@ class Survey(_Curves):
         if self.table["status"].isin(_UNFINISHED).any():
             lines.append(
                 "The means leave out the unfinished points, so they may be far too low or too "
-                "high. The intervals allow for any value at those points."
+                "high. The intervals are widened to allow for those points."
             )
         if (steps := self.table["steps"].dropna()).size:
             lines.append(
                 f"At {len(steps):,} points the scores have plateaus or change abruptly, so the "
-                f"path is followed in steps of about σ²/{steps.iloc[0]:.0f}. ψ and ψ/2γ then read "
-                "low, and γ does not."
+                f"path is followed in steps of σ²/{steps.iloc[0]:.0f} or less. ψ and ψ/2γ then "
+                "read low, and γ does not."
+            )
+        earlier = ((self.table["status"] == Status.OK) & self.table["steps"].isna()).sum()
+        if self.manifest.get("abrupt") and earlier:
+            lines.append(
+                f"The other {earlier:,} points were surveyed before the abrupt margins were "
+                "noticed, and their ψ may be far too low. To redo them, use a new folder."
             )
         columns = {title: self._with_interval(name) for title, name in names.items()}
         return self._text({"σ": self.curve["sigma"]} | columns, *lines)

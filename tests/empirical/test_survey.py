@@ -71,6 +71,7 @@ def test_a_margin_that_jumps_is_followed_on_a_walk(slope, monkeypatch):
     assert (found.table["steps"] == 128).all()
     assert "change abruptly" in found.summary()
     monkeypatch.setattr(pilot, "_ABRUPT_RAYS", 1)
+    monkeypatch.setattr(pilot, "_LATE_FALL", -np.inf)
     assert surveyed()[1] < least
 
 
@@ -108,6 +109,62 @@ def test_a_folder_keeps_its_verdict_on_abrupt_margins(tmp_path):
     assert empirical.survey(inputs=points, **given).table["steps"].isna().all()
     empirical.survey(inputs=points[:16], out=tmp_path, **given)
     assert (empirical.survey(inputs=points, out=tmp_path, **given).table["steps"] == 128).all()
+
+
+def test_a_folder_that_missed_abrupt_margins_notices_them_at_later_points(tmp_path):
+    points = at_distances([50] * 3 + [1] * 100)
+    given = {"model": jumping, "sigma": 1.0, "output": "logits", "out": tmp_path}
+    assert "abrupt" not in empirical.survey(inputs=points[:3], **given).summary()
+    found = empirical.survey(inputs=points, **given)
+    assert found.table["steps"].isna().tolist() == [True] * 3 + [False] * 100
+    for each in (found, empirical.load_run(tmp_path)):
+        assert "The other 3 points were surveyed before" in each.summary()
+
+
+def distorted(name, count):
+    """A survey of a plane at the distance 1.5, where ψ is 0.13361."""
+    points = at_distances(np.full(count, 1.5))
+    return empirical.survey(
+        lambda x: DISTORTIONS[name](margin(x)), points, sigma=1.0, output="logits"
+    )
+
+
+def test_a_margin_that_falls_late_gives_few_heavy_hits(monkeypatch):
+    """Heavy hits narrow most intervals. The limit is about 5 deviations from either share."""
+
+    def share_of_psi_in_light_hits():
+        samples = distorted("steep", 100_000)._samples["psi"]
+        return samples[samples <= 4].mean() / 0.13361
+
+    assert share_of_psi_in_light_hits() > 0.88
+    monkeypatch.setattr(pilot, "_LATE_FALL", -np.inf)
+    assert share_of_psi_in_light_hits() < 0.88
+
+
+def test_a_margin_that_falls_early_stays_cheap(monkeypatch):
+    found = distorted("cubed", 3000)
+    assert worst_error(found.curve, {"psi": 0.13361, "gamma": 0.066807}) < 2.2
+    assert (found.table["status"] == "ok").all()
+    assert found.table["evaluations"].mean() < 200
+    monkeypatch.setattr(pilot, "_EARLY_FALL", np.inf)
+    assert distorted("cubed", 300).table["evaluations"].mean() > 400
+
+
+@pytest.mark.parametrize("undefined", [-np.inf, np.nan])
+def test_intervals_allow_for_unseen_visits_to_where_the_model_fails(undefined, monkeypatch):
+    """ψ is 0.13361 if that region is wrong. The bound is over 6 deviations from it both times."""
+
+    def psi_high():
+        return empirical.survey(
+            lambda x: torch.where(margin(x) > 0, 3 + margin(x), undefined),
+            at_distances(np.full(10_000, 1.5)),
+            sigma=1.0,
+            output="logits",
+        ).curve["psi_high"][0]
+
+    assert psi_high() > 0.13361
+    monkeypatch.setattr("empirical._runs.survey._UNFINISHED_WEIGHT", 1)
+    assert psi_high() < 0.13361
 
 
 def test_a_comparison_says_if_only_one_survey_met_abrupt_margins():

@@ -10,7 +10,7 @@ from empirical._engine.bridges import wrong_shares
 from empirical._engine.cohort import Cohort
 from empirical._engine.keys import Keys, child
 from empirical._engine.rows import OK, Row
-from empirical._methods.survey.paths import STEPS, PathHits, PathSearch
+from empirical._methods.survey.paths import STEPS, Fall, PathHits, PathSearch
 
 # The mirrored pairs of new endpoints from each hit, at each later σ.
 _PAIRS = 2
@@ -23,8 +23,7 @@ class SurveyJob:
 
     sigma: tuple[float, ...]
     """Rising."""
-    is_abrupt: bool
-    """Whether the margins give too little warning of the boundary to guide the search."""
+    fall: Fall
 
     @property
     def forecast(self) -> float:
@@ -32,13 +31,11 @@ class SurveyJob:
         times = np.square(np.divide(self.sigma, self.sigma[-1]))
         # Uneven splits take about 1.4 evaluations for each step.
         walked = 1.4 * STEPS * (np.diff(times, prepend=0) / times).sum()
-        return float(20 + 4 * len(times) + self.is_abrupt * walked)
+        return float(20 + 4 * len(times) + (self.fall is Fall.ABRUPT) * walked)
 
     def __call__(self, cohort: Cohort, owners: Integers, _scales: Floats) -> dict[int, Row]:
         keys = cohort.keys[owners]
-        search = PathSearch(
-            cohort, owners, np.array(self.sigma), child(keys, _PATH), self.is_abrupt
-        )
+        search = PathSearch(cohort, owners, np.array(self.sigma), child(keys, _PATH), self.fall)
         values, hits = search.run()
         psi = values[:, np.searchsorted(search.cell_ends, search.times)]
         gamma, jumps = np.zeros_like(psi), np.diff(values, prepend=0)[hits.path, hits.cell]

@@ -7,6 +7,7 @@ chance equal to its priority, and counts 1 over that chance. Guesses set only th
 """
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import pairwise
 
 import numpy as np
@@ -28,8 +29,14 @@ _SURE, _CAUTION = 0.2, 0.75
 # Two like margins can hide a whole obstacle between them. So an interval with this share of σ² is
 # always split, and a shorter one has a least priority that falls as this power of its share.
 _ALWAYS_SPLIT, _FLOOR_POWER = 0.4, 2
+# In place of that share where margins fall late, and so give the guess little warning.
+_ALWAYS_SPLIT_IF_LATE = 0.1
 # A margin's variance drifts along a path, so its estimate counts at most so many earlier changes.
 _MOST_FREEDOM = 5
+# Where margins fall early, their variance vanishes towards the boundary, faster than that mean can
+# follow. It is then held to the first multiple of the latest squared change, but one split divides
+# it by at most the second number. On even margins this would give some hits heavy weights.
+_MOST_OVER_LATEST, _FASTEST_DECAY = 100, 16
 _LEAST_FRACTION, _BLUR = 0.15, 0.5
 # Over a shorter share of σ², equal margins may be mere rounding.
 _SHORTEST_PLATEAU = 2.0**-12
@@ -39,6 +46,18 @@ _SHORTEST_ABRUPT = 2.0**-11
 # Stands for the margin over a class that cannot win. Unlike infinity, it can be subtracted.
 _FAR = 1e30
 _THRESHOLD, _WALK, _BRIDGE = range(3)
+
+
+class Fall(Enum):
+    """How a margin falls to 0 on the way from a data point to the boundary."""
+
+    EVEN = auto()
+    EARLY = auto()
+    """It flattens towards the boundary, as the cube of the distance does."""
+    LATE = auto()
+    """It stays high for most of the way, as a saturated score does."""
+    ABRUPT = auto()
+    """It jumps at the boundary, or nearly so."""
 
 
 @dataclass
@@ -82,7 +101,7 @@ class PathSearch:
     """A path for each of the ``owners``. Its positions are in units of the largest σ."""
 
     def __init__(
-        self, cohort: Cohort, owners: Integers, sigma: Floats, keys: Keys, is_abrupt: bool
+        self, cohort: Cohort, owners: Integers, sigma: Floats, keys: Keys, fall: Fall
     ) -> None:
         self.cohort, self.owners, self.keys, self.unit = cohort, owners, keys, sigma[-1]
         self.times = (sigma / self.unit) ** 2
@@ -90,7 +109,7 @@ class PathSearch:
         self.threshold = uniforms(child(keys, _THRESHOLD))
         self.priority_by = np.zeros((len(owners), len(self.cell_ends)))
         """The highest priority of a wrong node so far, at or before the end of each cell."""
-        self.is_abrupt, self.is_stepped = is_abrupt, np.full(len(owners), is_abrupt)
+        self.fall, self.is_stepped = fall, np.full(len(owners), fall is Fall.ABRUPT)
         self._hits: list[PathHits] = []
         self._own_margins = cohort.at_origins.least[owners]
 
@@ -159,14 +178,16 @@ class PathSearch:
         path, (left, right) = intervals.path, intervals.times.T
         share = (right - left) / self.times[np.searchsorted(self.times, right)]
         own = (self._chances(intervals).max(axis=1) / _SURE) ** _CAUTION
-        own = np.maximum(own, (share / _ALWAYS_SPLIT) ** _FLOOR_POWER)
+        always = _ALWAYS_SPLIT_IF_LATE if self.fall is Fall.LATE else _ALWAYS_SPLIT
+        own = np.maximum(own, (share / always) ** _FLOOR_POWER)
         is_level = np.equal(*intervals.margins.min(axis=2).T) & (share >= _SHORTEST_PLATEAU)
         self.is_stepped[path[is_level]] = True
-        own[(is_level | self.is_abrupt) & (share > 1 / STEPS)] = 1
+        is_abrupt = self.fall is Fall.ABRUPT
+        own[(is_level | is_abrupt) & (share > 1 / STEPS)] = 1
         intervals.priority = priority = np.minimum(intervals.priority, own)
         # A hit that is no later, and of no lower priority, hides whatever the interval holds.
         hidden = self.priority_by[path, np.searchsorted(self.cell_ends, left, "right")] >= priority
-        finest = _SHORTEST_ABRUPT if self.is_abrupt else FINEST_DURATION
+        finest = _SHORTEST_ABRUPT if is_abrupt else FINEST_DURATION
         chosen = (priority > self.threshold[path]) & ~hidden & (share > finest)
         return intervals[chosen & self.cohort.running[self.owners[path]]]
 
@@ -191,6 +212,9 @@ class PathSearch:
         surprise = (margins - before - fraction[:, None] * (after - before)) / spread[:, None]
         freedom = np.minimum(whole.freedom + 1, _MOST_FREEDOM)
         variance = whole.variance + (surprise**2 - whole.variance) / freedom[:, None]
+        if self.fall is Fall.EARLY:
+            most = np.maximum(_MOST_OVER_LATEST * surprise**2, whole.variance / _FASTEST_DECAY)
+            variance = np.minimum(variance, most)
         return _Stretches(
             np.tile(whole.path, 2),
             child(np.tile(whole.key, 2), np.repeat([0, 1], count)),

@@ -12,6 +12,7 @@ from empirical._engine.rays import search_rays
 from empirical._errors import InputError
 from empirical._inputs.model.forward import ModelError
 from empirical._methods.survey.job import PILOT
+from empirical._methods.survey.paths import Fall
 
 # Renard's series R10, so that the curves of different models share their σ.
 _DECADE = np.array([1, 1.25, 1.6, 2, 2.5, 3.15, 4, 5, 6.3, 8])
@@ -26,6 +27,9 @@ _REACHES = (4, 3, 2, 1)
 # are abrupt if, on over 15% of the rays, over 10% of the fall comes in the last 2% of the way.
 # For a plane 2% of the fall comes there, and for smooth networks 2% to 8%.
 _ABRUPT_RAYS, _ABRUPT_FALL, _LAST_STRETCH = 0.15, 0.1, 0.02
+# The margins fall late if most rays have less than the first share of their fall in the first half
+# of the way, and early if most have more than the second. A plane has ½, and networks about ⅓.
+_LATE_FALL, _EARLY_FALL = 0.2, 0.75
 
 
 class _Rays:
@@ -67,23 +71,31 @@ def chosen_sigma(cohorts: Iterable[Cohort]) -> list[float]:
     return [float(f"{value}e{power}") for value, power in zip(_DECADE[places], powers, strict=True)]
 
 
-def _last_falls(cohort: Cohort, largest: float) -> Floats:
-    """A row for each ray that turns wrong: its σ, and the share of its fall in the last stretch."""
+def _falls(cohort: Cohort, largest: float) -> Floats:
+    """A row for each ray that turns wrong.
+
+    It holds the ray's σ, and the shares of its fall in the first half and in the last stretch.
+    """
     rays = _Rays(cohort)
     for reach in _REACHES:
         with suppress(ModelError):  # The paths may never go where the model raised.
             sigma = rays.wrong_sigma(largest, reach, _LAST_STRETCH / 2)
             break
     else:
-        return np.empty((0, 2))
+        return np.empty((0, 3))
     rows = np.flatnonzero(np.isfinite(sigma))
-    before, after = (rays.margins(rows, k * sigma[rows]) for k in (1 - _LAST_STRETCH, 1))
-    whole = cohort.at_origins.least[rays.owners[rows]] - after
-    return np.column_stack([sigma[rows], (before - after) / whole])
+    start = cohort.at_origins.least[rays.owners[rows]]
+    half, near, past = (rays.margins(rows, k * sigma[rows]) for k in (1 / 2, 1 - _LAST_STRETCH, 1))
+    return np.column_stack([sigma[rows], *(np.array([start - half, near - past]) / (start - past))])
 
 
-def is_abrupt(cohorts: Iterable[Cohort], largest: float) -> bool:
-    """Whether the margins jump at the boundary, or nearly so. ``largest`` is the largest σ."""
-    sigma, falls = np.vstack([np.empty((0, 2)), *(_last_falls(k, largest) for k in cohorts)]).T
-    falls = falls[np.argsort(sigma)][: max((sigma <= largest).sum(), _FEWEST_RAYS)]
-    return bool((falls > _ABRUPT_FALL).sum() > _ABRUPT_RAYS * len(falls))
+def typical_fall(cohorts: Iterable[Cohort], largest: float) -> Fall:
+    """How the margins fall along the rays that matter. ``largest`` is the largest σ."""
+    rays = np.vstack([np.empty((0, 3)), *(_falls(cohort, largest) for cohort in cohorts)])
+    nearest = np.argsort(rays[:, 0])[: max((rays[:, 0] <= largest).sum(), _FEWEST_RAYS)]
+    _, first_half, last_stretch = rays[nearest].T
+    if (last_stretch > _ABRUPT_FALL).sum() > _ABRUPT_RAYS * len(nearest):
+        return Fall.ABRUPT
+    if (first_half < _LATE_FALL).sum() > len(nearest) / 2:
+        return Fall.LATE
+    return Fall.EARLY if (first_half > _EARLY_FALL).sum() > len(nearest) / 2 else Fall.EVEN
