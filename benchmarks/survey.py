@@ -25,11 +25,7 @@ SPHERES = {
     "ball": ht.Ball(dim=3, radius=1, distance=0.4),
     "hollow": ht.BallExterior(dim=16, radius=3, distance=2),
 }
-DISTORTIONS = {
-    "jump": lambda d: d + 3 * d.sign(),
-    "steep": lambda d: torch.tanh(3 * d),
-    "cubed": lambda d: d**3,
-}
+DISTORTIONS = {"jump": lambda d: d + 3 * d.sign(), "steep": lambda d: torch.tanh(3 * d)}
 """Scores as functions of the signed distance from a plane, which lies 1.5 from the points."""
 NETWORKS = {"lenet": (2000, 0.4), "resnet20": (300, 0.05)}
 """The images, and the largest σ."""

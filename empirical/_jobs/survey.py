@@ -13,7 +13,6 @@ from empirical._engine.cohort import Cohort
 from empirical._errors import InputError
 from empirical._inputs.noise import Noise
 from empirical._methods.survey.job import SurveyJob
-from empirical._methods.survey.paths import Fall
 from empirical._methods.survey.pilot import chosen_sigma, typical_fall
 from empirical._runs.schema import SURVEY
 from empirical._runs.store import RunFolder
@@ -74,15 +73,11 @@ def survey(
         levels = levels or (
             stored["settings"]["sigma"] if stored else _default_sigma(problem, seed)
         )
-        # A jump that was seen once is real, but one that was not seen may show at further points.
-        if stored and stored.get("abrupt"):
-            fall = Fall.ABRUPT
-        else:
-            fall = typical_fall(_pilot_cohorts(problem, seed), levels[-1])
+        rays_a_point = max(_PILOT_POINTS // max(int(problem.correct.sum()), 1), 1)
+        fall = typical_fall(_pilot_cohorts(problem, seed), rays_a_point, levels[-1])
         job = SurveyJob(tuple(levels), fall)
         worker = CohortWorker(problem.classifier, seed, budget, job, crowd=_CROWD)
-        settings, findings = {"sigma": levels}, {"abrupt": fall is Fall.ABRUPT}
-        run = Run(SURVEY, problem, worker, settings, forecast=job.forecast, findings=findings)
+        run = Run(SURVEY, problem, worker, {"sigma": levels}, forecast=job.forecast)
         table = run.table(out, executor, progress)
     return Survey.of(table, run.manifest)
 

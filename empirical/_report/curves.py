@@ -14,7 +14,14 @@ from empirical._runs.compare import Comparison
 from empirical._runs.comparison import QUANTITIES
 from empirical._runs.naming import Runs, any_run, with_names
 from empirical._runs.summary import Estimate
-from empirical._runs.survey import CERTIFIED_MEANING, CURVES, SURVEY_MEANING, Certificates, Survey
+from empirical._runs.survey import (
+    CERTIFIED_MEANING,
+    CURVES,
+    SURVEY_MEANING,
+    Certificates,
+    Survey,
+    caveats,
+)
 from empirical._work.options import one_of
 from heattheory.figures.style import style
 
@@ -102,6 +109,7 @@ def survey_sections(runs: dict[str, Survey]) -> list[Section]:
             f"{name}: noise of deviation {last['sigma']:g} turns {error.brief('.1f')} per cent of "
             f"{last['points']:,.0f} correct predictions wrong."
         )
+        blocks += [Text(f"{name}: {caveat}") for caveat in caveats(run)]
     figures = [survey_curves(runs, key) for key in CURVES]
     figures[1].axes[0].set_ylim(
         figures[0].axes[0].get_ylim()

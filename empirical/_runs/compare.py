@@ -19,6 +19,8 @@ from empirical._runs.survey import CURVES, FEWEST_HITS, Survey
 from empirical._runs.verdicts import verdicts
 
 _SHAPE = ["tau_over_flat", "bending", "roughness", "distance", "isoperimetric_saturation"]
+# Surveys whose shares of points followed in steps differ by less than this are biased alike.
+_ALIKE_IN_STEPS = 0.05
 _COMPARED = {
     "equal volume": ["radius", *_SHAPE],
     "equal radius": ["psi", "gamma", "mu", *_SHAPE],
@@ -248,14 +250,20 @@ def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Ite
     runs = [run for group in groups.values() for run in group]
     if any((run.table["status"] == Status.BUDGET_SPENT).any() for run in runs):
         yield "Some points spent their budget, which can bias the ratios. Raise max_evaluations."
+    if any((run.table["status"] == Status.FAILED).any() for run in runs):
+        yield (
+            "Some points failed and are left out, which can bias the ratios far beyond their "
+            "intervals. The runs' own summaries say why they failed."
+        )
     for name in ("noise", "steps", "bounds", "target"):
         if _differ(runs, name):
             yield f"The runs differ in their setting of {name}, which also changes these values."
-    if len({run.table["steps"].notna().any() for run in runs if isinstance(run, Survey)}) > 1:
+    stepped = [run.table["steps"].notna().mean() for run in runs if isinstance(run, Survey)]
+    if stepped and np.ptp(stepped) > _ALIKE_IN_STEPS:
         yield (
-            "Only some of the surveys met plateaus or abrupt margins. In those, ψ and ψ/2γ can "
-            "read a tenth low, and lower still where the wrong region is thin, so a difference in "
-            "them may not be real. γ is not affected."
+            "Some of the surveys met plateaus or abrupt margins at more points than the others. "
+            "There ψ and ψ/2γ can read a tenth low, and lower still where the wrong region is "
+            "thin, so a difference in them may not be real. γ is not affected."
         )
     if len(units := dict.fromkeys(run.manifest["units"] for run in runs)) > 1:
         yield (

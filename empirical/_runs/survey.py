@@ -1,5 +1,6 @@
 """What `survey` and `certify` return. docs/survey.md describes the columns."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -91,29 +92,28 @@ class Survey(_Curves):
     def summary(self) -> str:
         """The curves, and what they mean."""
         names = {"mean ψ": "psi", "mean γ": "gamma", "ψ/2γ": "psi_over_2gamma"}
-        lines = [
+        columns = {title: self._with_interval(name) for title, name in names.items()}
+        return self._text(
+            {"σ": self.curve["sigma"]} | columns,
             SURVEY_MEANING,
             f"The means are over the {self.curve['points'][0]:,} points that are ok.",
-        ]
-        if self.table["status"].isin(_UNFINISHED).any():
-            lines.append(
-                "The means leave out the unfinished points, so they may be far too low or too "
-                "high. The intervals are widened to allow for those points."
-            )
-        if (steps := self.table["steps"].dropna()).size:
-            lines.append(
-                f"At {len(steps):,} points the scores have plateaus or change abruptly, so the "
-                f"path is followed in steps of σ²/{steps.iloc[0]:.0f} or less. ψ and ψ/2γ then "
-                "read low, and γ does not."
-            )
-        earlier = ((self.table["status"] == Status.OK) & self.table["steps"].isna()).sum()
-        if self.manifest.get("abrupt") and earlier:
-            lines.append(
-                f"The other {earlier:,} points were surveyed before the abrupt margins were "
-                "noticed, and their ψ may be far too low. To redo them, use a new folder."
-            )
-        columns = {title: self._with_interval(name) for title, name in names.items()}
-        return self._text({"σ": self.curve["sigma"]} | columns, *lines)
+            *caveats(self),
+        )
+
+
+def caveats(survey: Survey) -> Iterator[str]:
+    """What a reader of the curves has to be told."""
+    if survey.table["status"].isin(_UNFINISHED).any():
+        yield (
+            "The means leave out the unfinished points, so they may be far too low or too high. "
+            "The intervals are widened to allow for those points."
+        )
+    if (steps := survey.table["steps"].dropna()).size:
+        yield (
+            f"At {len(steps):,} points the scores have plateaus or change abruptly, so the path is "
+            f"followed in steps of σ²/{steps.iloc[0]:.0f} or less. ψ and ψ/2γ then read low, and γ "
+            "does not."
+        )
 
 
 class Certificates(_Curves):

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice, starmap
 from pathlib import Path
@@ -101,8 +101,6 @@ class Run:
     a shortcut is worth seeking, because a shortcut gives no gradients."""
     finish: Callable[[Row], Row] = dict
     """The last change to each row before it is kept."""
-    findings: dict[str, Any] = field(default_factory=dict)
-    """More entries of the manifest. Unlike settings, they may change when a folder is extended."""
     _stored: dict[str, Any] | None = None
 
     @cached_property
@@ -114,8 +112,7 @@ class Run:
             "max_evaluations": worker.budget,
         }
         stamp = {"format": self.form.name, "format_version": FORMAT_VERSION}
-        described = describe_run(self.problem, settings, self._stored)
-        return stamp | described | self.findings | {"shortcut": None}
+        return stamp | describe_run(self.problem, settings, self._stored) | {"shortcut": None}
 
     def table(self, out: Any = None, executor: Any = None, progress: bool = False) -> pd.DataFrame:
         """The caller's points in the caller's order, although a folder may hold others too."""

@@ -98,56 +98,37 @@ def test_a_huge_jump_costs_little_more_than_a_walk():
     assert found.table["evaluations"].mean() < 4 * 128
 
 
-def test_a_folder_keeps_its_verdict_on_abrupt_margins(tmp_path):
-    def jumps_on_one_side(x):
-        return torch.where(x[:, 1] > 0, jumping(x), margin(x))
-
-    points = at_distances([1] * 640)
-    # Only two of the 64 evenly spaced rays meet the jump, and three would be needed.
-    points[:, 1] = [100] * 16 + [-100] * 624
-    given = {"model": jumps_on_one_side, "sigma": 1.0, "output": "logits"}
-    assert empirical.survey(inputs=points, **given).table["steps"].isna().all()
-    empirical.survey(inputs=points[:16], out=tmp_path, **given)
-    assert (empirical.survey(inputs=points, out=tmp_path, **given).table["steps"] == 128).all()
-
-
 def test_a_folder_that_missed_abrupt_margins_notices_them_at_later_points(tmp_path):
     points = at_distances([50] * 3 + [1] * 100)
-    given = {"model": jumping, "sigma": 1.0, "output": "logits", "out": tmp_path}
-    assert "abrupt" not in empirical.survey(inputs=points[:3], **given).summary()
-    found = empirical.survey(inputs=points, **given)
-    assert found.table["steps"].isna().tolist() == [True] * 3 + [False] * 100
-    for each in (found, empirical.load_run(tmp_path)):
-        assert "The other 3 points were surveyed before" in each.summary()
+    given = {"model": jumping, "sigma": 1.0, "output": "logits"}
+    assert "abrupt" not in empirical.survey(inputs=points[:3], out=tmp_path, **given).summary()
+    extended = empirical.survey(inputs=points, out=tmp_path, **given).table
+    pd.testing.assert_frame_equal(extended[3:], empirical.survey(inputs=points, **given).table[3:])
+    assert (extended["steps"][3:] == 128).all()
 
 
-def distorted(name, count):
-    """A survey of a plane at the distance 1.5, where ψ is 0.13361."""
-    points = at_distances(np.full(count, 1.5))
-    return empirical.survey(
-        lambda x: DISTORTIONS[name](margin(x)), points, sigma=1.0, output="logits"
-    )
+@pytest.mark.parametrize("seed", range(10))
+def test_a_jump_is_noticed_at_a_single_point(seed):
+    """A ray meets it with a chance of 0.35, so all 64 miss it with a chance of 1e-12."""
+    found = empirical.survey(jumping, at_distances([1.5]), sigma=1.0, seed=seed, output="logits")
+    assert found.table["steps"][0] == 128
 
 
 def test_a_margin_that_falls_late_gives_few_heavy_hits(monkeypatch):
     """Heavy hits narrow most intervals. The limit is about 5 deviations from either share."""
 
     def share_of_psi_in_light_hits():
-        samples = distorted("steep", 100_000)._samples["psi"]
+        samples = empirical.survey(
+            lambda x: DISTORTIONS["steep"](margin(x)),
+            at_distances(np.full(100_000, 1.5)),
+            sigma=1.0,
+            output="logits",
+        )._samples["psi"]
         return samples[samples <= 4].mean() / 0.13361
 
     assert share_of_psi_in_light_hits() > 0.88
     monkeypatch.setattr(pilot, "_LATE_FALL", -np.inf)
     assert share_of_psi_in_light_hits() < 0.88
-
-
-def test_a_margin_that_falls_early_stays_cheap(monkeypatch):
-    found = distorted("cubed", 3000)
-    assert worst_error(found.curve, {"psi": 0.13361, "gamma": 0.066807}) < 2.2
-    assert (found.table["status"] == "ok").all()
-    assert found.table["evaluations"].mean() < 200
-    monkeypatch.setattr(pilot, "_EARLY_FALL", np.inf)
-    assert distorted("cubed", 300).table["evaluations"].mean() > 400
 
 
 @pytest.mark.parametrize("undefined", [-np.inf, np.nan])
@@ -172,6 +153,23 @@ def test_a_comparison_says_if_only_one_survey_met_abrupt_margins():
     smooth, abrupt = (empirical.survey(model, **given) for model in (margin, jumping))
     assert "abrupt margins" in empirical.compare({"a": smooth, "b": abrupt}).summary()
     assert "abrupt margins" not in empirical.compare({"a": abrupt, "b": abrupt}).summary()
+    smooth.table.loc[0, "steps"] = 128
+    assert "abrupt margins" in empirical.compare({"a": smooth, "b": abrupt}).summary()
+
+
+def test_comparisons_and_reports_say_that_points_are_left_out(cli, tmp_path):
+    def undefined_beyond(x):
+        return torch.where(margin(x) > -0.3, jumping(x), np.nan)
+
+    given = {"inputs": at_distances([1] * 100), "sigma": 1.0, "output": "logits"}
+    whole = empirical.survey(jumping, **given)
+    holed = empirical.survey(undefined_beyond, out=tmp_path / "run", **given)
+    assert "Some points failed" in empirical.compare({"a": whole, "b": holed}).summary()
+    assert "Some points failed" not in empirical.compare({"a": whole, "b": whole}).summary()
+    assert cli("report", tmp_path / "run", "--out", tmp_path / "page.html")[0] == 0
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "leave out the unfinished points" in page
+    assert "change abruptly" in page
 
 
 def test_a_model_may_refuse_inputs_that_no_path_reaches():

@@ -33,10 +33,6 @@ _ALWAYS_SPLIT, _FLOOR_POWER = 0.4, 2
 _ALWAYS_SPLIT_IF_LATE = 0.1
 # A margin's variance drifts along a path, so its estimate counts at most so many earlier changes.
 _MOST_FREEDOM = 5
-# Where margins fall early, their variance vanishes towards the boundary, faster than that mean can
-# follow. It is then held to the first multiple of the latest squared change, but one split divides
-# it by at most the second number. On even margins this would give some hits heavy weights.
-_MOST_OVER_LATEST, _FASTEST_DECAY = 100, 16
 _LEAST_FRACTION, _BLUR = 0.15, 0.5
 # Over a shorter share of σ², equal margins may be mere rounding.
 _SHORTEST_PLATEAU = 2.0**-12
@@ -52,8 +48,6 @@ class Fall(Enum):
     """How a margin falls to 0 on the way from a data point to the boundary."""
 
     EVEN = auto()
-    EARLY = auto()
-    """It flattens towards the boundary, as the cube of the distance does."""
     LATE = auto()
     """It stays high for most of the way, as a saturated score does."""
     ABRUPT = auto()
@@ -212,9 +206,6 @@ class PathSearch:
         surprise = (margins - before - fraction[:, None] * (after - before)) / spread[:, None]
         freedom = np.minimum(whole.freedom + 1, _MOST_FREEDOM)
         variance = whole.variance + (surprise**2 - whole.variance) / freedom[:, None]
-        if self.fall is Fall.EARLY:
-            most = np.maximum(_MOST_OVER_LATEST * surprise**2, whole.variance / _FASTEST_DECAY)
-            variance = np.minimum(variance, most)
         return _Stretches(
             np.tile(whole.path, 2),
             child(np.tile(whole.key, 2), np.repeat([0, 1], count)),

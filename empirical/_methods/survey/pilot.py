@@ -1,4 +1,4 @@
-"""What a survey learns beforehand from one random ray at each of a few points."""
+"""What a survey learns beforehand from random rays at a few points."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,7 +7,7 @@ import numpy as np
 
 from empirical._engine.arrays import Floats, Integers, lengths, take
 from empirical._engine.cohort import Cohort
-from empirical._engine.keys import child, normals
+from empirical._engine.keys import child, children, normals
 from empirical._engine.rays import search_rays
 from empirical._errors import InputError
 from empirical._inputs.model.forward import ModelError
@@ -27,15 +27,16 @@ _REACHES = (4, 3, 2, 1)
 # are abrupt if, on over 15% of the rays, over 10% of the fall comes in the last 2% of the way.
 # For a plane 2% of the fall comes there, and for smooth networks 2% to 8%.
 _ABRUPT_RAYS, _ABRUPT_FALL, _LAST_STRETCH = 0.15, 0.1, 0.02
-# The margins fall late if most rays have less than the first share of their fall in the first half
-# of the way, and early if most have more than the second. A plane has ½, and networks about ⅓.
-_LATE_FALL, _EARLY_FALL = 0.2, 0.75
+# The margins fall late if most rays have less than this share of their fall in the first half of
+# the way. A plane has ½, and networks about ⅓.
+_LATE_FALL = 0.2
 
 
 class _Rays:
-    def __init__(self, cohort: Cohort) -> None:
-        self.cohort, self.owners = cohort, np.flatnonzero(cohort.at_origins.least > 0)
-        self.noise = normals(child(cohort.keys[self.owners], PILOT), cohort.origins)
+    def __init__(self, cohort: Cohort, rays_a_point: int = 1) -> None:
+        right = np.flatnonzero(cohort.at_origins.least > 0)
+        parent, keys = children(child(cohort.keys[right], PILOT), rays_a_point)
+        self.cohort, self.owners, self.noise = cohort, right[parent], normals(keys, cohort.origins)
 
     def margins(self, rows: Integers, sigma: Floats) -> Floats:
         return self.cohort.ask(self.owners[rows], take(self.noise, rows), sigma).least
@@ -71,12 +72,12 @@ def chosen_sigma(cohorts: Iterable[Cohort]) -> list[float]:
     return [float(f"{value}e{power}") for value, power in zip(_DECADE[places], powers, strict=True)]
 
 
-def _falls(cohort: Cohort, largest: float) -> Floats:
+def _falls(cohort: Cohort, rays_a_point: int, largest: float) -> Floats:
     """A row for each ray that turns wrong.
 
     It holds the ray's σ, and the shares of its fall in the first half and in the last stretch.
     """
-    rays = _Rays(cohort)
+    rays = _Rays(cohort, rays_a_point)
     for reach in _REACHES:
         with suppress(ModelError):  # The paths may never go where the model raised.
             sigma = rays.wrong_sigma(largest, reach, _LAST_STRETCH / 2)
@@ -89,13 +90,11 @@ def _falls(cohort: Cohort, largest: float) -> Floats:
     return np.column_stack([sigma[rows], *(np.array([start - half, near - past]) / (start - past))])
 
 
-def typical_fall(cohorts: Iterable[Cohort], largest: float) -> Fall:
+def typical_fall(cohorts: Iterable[Cohort], rays_a_point: int, largest: float) -> Fall:
     """How the margins fall along the rays that matter. ``largest`` is the largest σ."""
-    rays = np.vstack([np.empty((0, 3)), *(_falls(cohort, largest) for cohort in cohorts)])
+    rays = np.vstack([np.empty((0, 3)), *(_falls(k, rays_a_point, largest) for k in cohorts)])
     nearest = np.argsort(rays[:, 0])[: max((rays[:, 0] <= largest).sum(), _FEWEST_RAYS)]
     _, first_half, last_stretch = rays[nearest].T
     if (last_stretch > _ABRUPT_FALL).sum() > _ABRUPT_RAYS * len(nearest):
         return Fall.ABRUPT
-    if (first_half < _LATE_FALL).sum() > len(nearest) / 2:
-        return Fall.LATE
-    return Fall.EARLY if (first_half > _EARLY_FALL).sum() > len(nearest) / 2 else Fall.EVEN
+    return Fall.LATE if (first_half < _LATE_FALL).sum() > len(nearest) / 2 else Fall.EVEN
