@@ -12,6 +12,9 @@ from heattheory._curvature import interpolated_curvature
 # Solving for a sphere is slow, so answers are interpolated between cached nodes, this
 # far apart in log μ and in log(τ/flat).
 _VOLUME_SPACING, _SATURATION_SPACING = 0.8, 0.05
+# A walk's exact ψ is slow too, and is interpolated between distances this many σ apart. Past so
+# many steps, the shifted plane is right to 0.3%.
+_LEVEL_SPACING, _MOST_EXACT_STEPS = 0.25, 1000
 BARRIER_SHIFT = 0.5826  # −ζ(½)/√(2π), from Broadie, Glasserman and Kou (1997)
 
 
@@ -25,9 +28,28 @@ def step_factor(dim: int, volume: float, steps: float) -> float:
     if np.isnan(steps) or not 0 < volume < 0.5:
         return 1.0
     level = ht.cap_height(dim=dim, volume=volume) * np.sqrt(dim)
+    return float(walk_share(level, steps) ** saturation_exponent(dim))
+
+
+def walk_share(level: float, steps: float) -> float:
+    """The share of its ψ that a walk sees of a plane at the distance ``level`` times σ."""
+    if steps > _MOST_EXACT_STEPS:
+        return shifted_share(level, steps)
+    node, beyond = divmod(level / _LEVEL_SPACING, 1)
+    logs = [_log_walk_share((node + k) * _LEVEL_SPACING, int(steps)) for k in (0, 1)]
+    return float(np.exp(np.dot([1 - beyond, beyond], logs)))
+
+
+def shifted_share(level: float, steps: float) -> float:
+    """`walk_share` in the limit of many steps, where the plane only seems further away."""
     shifted = level + BARRIER_SHIFT / np.sqrt(steps)
-    kept = np.exp(special.log_ndtr(-shifted) - special.log_ndtr(-level))
-    return float(max(kept, 0.5) ** saturation_exponent(dim))  # The endpoint alone sees half.
+    return float(np.exp(special.log_ndtr(-shifted) - special.log_ndtr(-level)))
+
+
+@lru_cache(maxsize=2**10)
+def _log_walk_share(level: float, steps: int) -> float:
+    walk = ht.walk_hitting_probability(distance=level, time=1, steps=steps, log=True)
+    return float(walk - np.log(2) - special.log_ndtr(-level))
 
 
 def sphere_curvature(dim: int, volume: float, over_flat: float) -> float:

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from scipy import special
 
 import empirical
 import heattheory as ht
 from empirical import InputError
+from empirical._runs.flat import walk_share
 
 NORMAL = np.random.default_rng(0).standard_normal(30)
 NORMAL /= np.linalg.norm(NORMAL)
@@ -88,3 +90,13 @@ def test_a_summary_speaks_of_bending_only_when_it_was_measured():
     model = empirical.as_classifier(ht.BallExterior(dim=30, radius=12, distance=3))
     assert "says little about bending" in at_origin(model, 30, 1, rtol=0.2).summary()
     assert "closes round the points" in at_origin(model, 30, 1, roughness=True).summary()
+
+
+@pytest.mark.parametrize("steps", [1, 2, 4, 20])
+@pytest.mark.parametrize("level", [0.1, 1.1, 2.33])
+def test_the_flat_value_on_a_short_walk_is_that_of_a_count(steps, level):
+    """The interpolation is allowed 0.5%. At four steps the shifted plane is off by up to 11%."""
+    walks = np.random.default_rng(0).standard_normal((400_000, steps)).cumsum(axis=1)
+    psi = (walks.max(axis=1) >= level * steps**0.5).mean()
+    found = walk_share(level, steps) * 2 * special.ndtr(-level)
+    assert found == pytest.approx(psi, abs=4.5 * (psi / len(walks)) ** 0.5 + 0.005 * psi)

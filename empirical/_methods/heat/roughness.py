@@ -17,7 +17,7 @@ from empirical._methods.heat.hits import jackknife
 from empirical._methods.heat.kernel import FirstHits, cell_times
 from empirical._methods.heat.policy import GuidedPolicy
 from empirical._methods.heat.tuning import TUNING
-from empirical._runs.flat import BARRIER_SHIFT
+from empirical._runs.flat import BARRIER_SHIFT, shifted_share, walk_share
 
 _TIMES = np.arange(1, TUNING.floor_times + 1) / TUNING.floor_times
 
@@ -60,4 +60,7 @@ def _on_walk(floor: float, times: Floats, gammas: Floats, steps: int) -> float:
     if steps <= len(_TIMES):
         return ht.endpoint_floor(times, gammas, walk=True) if steps else floor
     shift = BARRIER_SHIFT / np.sqrt(steps * times)
-    return ht.endpoint_floor(times, special.ndtr(special.ndtri(gammas) - shift))
+    shifted = ht.endpoint_floor(times, special.ndtr(special.ndtri(gammas) - shift))
+    # The shift is off by a few per cent at tens of steps. A plane with this γ shows by how much.
+    level = max(-special.ndtri(gammas[-1]), 0)
+    return shifted * walk_share(level, steps) / shifted_share(level, steps)
