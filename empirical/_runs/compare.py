@@ -16,11 +16,15 @@ from empirical._runs.result import Measurement
 from empirical._runs.status import Status
 from empirical._runs.summary import Estimate
 from empirical._runs.survey import CURVES, FEWEST_HITS, Survey
-from empirical._runs.verdicts import verdicts
+from empirical._runs.verdicts import RANKING, verdicts
 
 _SHAPE = ["tau_over_flat", "bending", "roughness", "distance", "isoperimetric_saturation"]
 # Surveys whose shares of points followed in steps differ by less than this are biased alike.
 _ALIKE_IN_STEPS = 0.05
+_NEED_NO_TAU = ("psi", "gamma", "distance")
+_TRUSTED = (Status.OK, Status.BUDGET_SPENT, Status.NO_BOUNDARY)
+# If a larger share of the points has a value in only some runs, the ratio does not rank the models.
+_MOST_ONE_SIDED = 0.05
 _COMPARED = {
     "equal volume": ["radius", *_SHAPE],
     "equal radius": ["psi", "gamma", "mu", *_SHAPE],
@@ -109,9 +113,26 @@ def compare(runs: Any) -> Comparison:
         [(name, *key, *found) for key in keys for name, found in _means(key, logs)],
         columns=["run", "quantity", "sigma", "value", "low", "high"],
     )
-    notes = tuple(_notes(groups, table, len(first[0].table)))
-    in_words = tuple(verdicts(table, baseline, _can_be_ranked(every)))
-    return Comparison(table, values, baseline, at, notes, in_words)
+    notes = list(_notes(groups, table, len(first[0].table)))
+    ranking = {key for key in keys if key[0] in RANKING}
+    one_sided = {key[0] for key in ranking if _one_sided_share(every, key) > _MOST_ONE_SIDED}
+    if named := [QUANTITIES[name] for name in sorted(one_sided)]:
+        notes.append(
+            f"At over {_MOST_ONE_SIDED:.0%} of the points that all the models get right, only some "
+            f"runs have a value of {' or '.join(named)}. The models may differ most at those "
+            "points, so that ratio does not say which is more robust."
+        )
+    ranked = set(RANKING) - one_sided if _can_be_ranked(every) else set()
+    in_words = tuple(verdicts(table, baseline, ranked))
+    return Comparison(table, values, baseline, at, tuple(notes), in_words)
+
+
+def _one_sided_share(runs: list[Any], key: _Key) -> float:
+    """Of the points that all the models get right, the share with a value in only some runs."""
+    right = [set(run.table["index"][run.table["status"] != Status.MISCLASSIFIED]) for run in runs]
+    valued = [set(_values_of([run], [key])[key].index.get_level_values(0)) for run in runs]
+    shared = set.intersection(*right)
+    return len(shared & set.union(*valued) - set.intersection(*valued)) / max(len(shared), 1)
 
 
 def _groups(runs: Any) -> dict[str, list[Any]]:
@@ -165,9 +186,14 @@ def _values_of(group: list[Any], keys: list[_Key]) -> _Values:
 
 
 def _logarithms(run: Measurement, keys: list[_Key]) -> _Values:
-    rows = points_of(run).set_index("label", append=True)
-    usable = {key: rows[key[0]].between(0, np.inf, inclusive="neither") for key in keys}
-    return {key: np.log(rows[[key[0]]][usable[key]]) for key in keys}
+    with_tau = points_of(run).set_index("label", append=True)
+    # A ball with nothing wrong in it has no τ. Such points are the most robust, so they must count.
+    trusted = run.table[run.table["status"].isin(_TRUSTED)].set_index(["index", "label"])
+    values = {key: (trusted if key[0] in _NEED_NO_TAU else with_tau)[key[0]] for key in keys}
+    return {
+        key: np.log(each[each.between(0, np.inf, inclusive="neither")].to_frame())
+        for key, each in values.items()
+    }
 
 
 def _samples(run: Survey, keys: list[_Key]) -> _Values:

@@ -1,6 +1,6 @@
 """Say in words what the ratios between runs mean."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import pandas as pd
 
@@ -15,15 +15,17 @@ _IN_WORDS = {
     "distance": ("The distance to the boundary", 1),
     "tau_over_flat": ("The saturation", 0),
 }
+RANKING = [name for name, (_, sign) in _IN_WORDS.items() if sign]
+"""The quantities that can say which model is more robust."""
 
 
-def verdicts(ratios: pd.DataFrame, baseline: str, can_be_ranked: bool) -> Iterator[str]:
-    """Surveys are judged at their largest σ."""
+def verdicts(ratios: pd.DataFrame, baseline: str, ranking: Collection[str]) -> Iterator[str]:
+    """Only the quantities in ``ranking`` rank the models. Surveys are judged at their largest σ."""
     rows = ratios.dropna(subset="ratio").drop_duplicates(["run", "quantity"], keep="last")
     for row in rows[rows["quantity"].isin(_IN_WORDS)].itertuples():
         subject, sign = _IN_WORDS[row.quantity]
         ratio, meanings = Estimate(row.ratio, row.low, row.high), ["", ""]
-        if sign and can_be_ranked:
+        if row.quantity in ranking:
             meanings = [", so it is more robust", ", so it is less robust"][::sign]
         verdict = ratio.against_one(meanings[0], meanings[1], ", which is no clear difference")
         yield f"{subject} of {row.run} is {ratio.brief('.3f')} times that of {baseline}{verdict}."

@@ -161,3 +161,25 @@ def test_plots_embed_truetype_fonts(run):
     plots.distribution(run).savefig(file := io.BytesIO(), format="pdf")
     assert b"/FontFile2" in file.getvalue()
     assert b"/Type3" not in file.getvalue()
+
+
+@pytest.mark.parametrize("far", [3.0, 30.0])
+def test_points_with_nothing_wrong_in_the_ball_do_not_reverse_a_verdict(far):
+    """The second model is a little nearer at four points, and beyond the ball at eight."""
+    distances = {"a": np.full(12, 1.5), "b": np.array([1.2] * 4 + [far] * 8)}
+    given = {"radius": 8**0.5, "rtol": 0.2, "output": "logits"}
+    found = empirical.compare(
+        {
+            name: empirical.measure(plane(), np.outer(each, -np.eye(8)[0]), **given)
+            for name, each in distances.items()
+        }
+    )
+    gamma = found.table.set_index("quantity").loc["gamma"]
+    assert "less robust" not in found.summary()
+    if far == 3:
+        exact = stats.gmean(special.ndtr(-distances["b"]) / special.ndtr(-1.5))
+        assert (gamma["points"], gamma["ratio"]) == (12, pytest.approx(exact, rel=0.25))
+        assert "so it is more robust" in found.summary()
+    else:
+        assert gamma["points"] == 4
+        assert "only some runs have a value of γ" in found.summary()
