@@ -161,5 +161,6 @@ class CohortWorker:
         if (item.correct and margin > 0) or self.job.misclassified is None:
             return None
         reason = "the model gets the point itself wrong" if margin else "two classes tie"
-        row = self.job.misclassified | Status.MISCLASSIFIED.because(reason)
-        return row | {"rival": rival} if margin <= 0 else row
+        # A point whose wrong class is no target does not lie in the error set.
+        inside = self.job.misclassified | {"rival": rival} if margin <= 0 else {}
+        return inside | Status.MISCLASSIFIED.because(reason)

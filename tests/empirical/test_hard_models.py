@@ -156,3 +156,25 @@ def test_an_island_inside_the_ball_is_counted_in_the_plane():
     table = empirical.measure(model, *at_origins(96, 2), radius=1.1, rtol=0.2).table
     exact = ht.HalfSpace(dim=2, distance=1).relative_volume(1.1) + (0.07 / 1.1) ** 2
     assert ((table["mu"] - exact).abs() > 1.96 * table["mu_se"]).sum() < 13
+
+
+@pytest.mark.parametrize("volume", [0.4, 0.49])
+def test_a_volume_that_no_radius_has_is_not_ok(volume):
+    """A quadrant never fills a quarter of the ball, and a plane fills up to a half."""
+    quadrant = two_classes(lambda x: 1 - x[:, :2].amin(dim=1))
+    plane = two_classes(lambda x: 1 - x[:, 0])
+    for model, status in ((quadrant, "no_boundary"), (plane, "ok")):
+        table = empirical.measure(model, *at_origins(3, 20), volume=volume).table
+        assert (table["status"] == status).all()
+
+
+def test_a_point_whose_wrong_class_is_no_target_has_not_hit():
+    def scores(x):
+        return torch.stack([0 * x[:, 0], 0 * x[:, 0] + 1, x[:, 0] - 1], dim=1)
+
+    tables = [
+        empirical.hitting_probability(scores, *at_origins(1, 4), time=1, target=target).table
+        for target in (1, 2)
+    ]
+    assert [table["status"][0] for table in tables] == ["misclassified"] * 2
+    assert [table["psi"][0] for table in tables] == pytest.approx([1, np.nan], nan_ok=True)

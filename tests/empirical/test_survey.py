@@ -254,3 +254,15 @@ def test_the_smoothed_classifier_can_be_right_where_the_model_is_wrong():
 
     options = {"sigma": 1, "samples": 200, "output": "logits"}
     assert empirical.certify(pinhole, np.zeros((1, 4)), [1], **options).table.radius[0] > 1
+
+
+@pytest.mark.parametrize(("dtype", "status"), [(np.float32, "failed"), (np.float64, "ok")])
+def test_noise_that_the_floats_would_round_away_is_refused(dtype, status):
+    def scores(x):
+        return 0.1 - (x[:, 0].double() - 2**24)
+
+    given = {"inputs": np.array([[2**24, 0]], dtype), "sigma": 0.1, "output": "logits"}
+    assert empirical.survey(scores, **given).table["status"][0] == status
+    found = empirical.certify(scores, samples=1000, **given).table
+    assert found["status"][0] == status
+    assert not found["radius"][0] > 0.1

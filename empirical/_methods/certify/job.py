@@ -10,6 +10,7 @@ from scipy import special
 from empirical._engine.arrays import Floats, Integers
 from empirical._engine.cohort import Cohort
 from empirical._engine.keys import child, normals
+from empirical._engine.precision import refuse_coarse_floats
 from empirical._engine.rows import OK, Row
 from empirical._runs.status import Status
 from heattheory._numerics.sampling import clopper_pearson
@@ -31,7 +32,7 @@ class CertifyJob:
     alpha: float
 
     def __call__(self, cohort: Cohort, owners: Integers, _scales: Floats) -> dict[int, Row]:
-        rows = {}
+        rows, owners = refuse_coarse_floats(cohort, owners, np.full(len(cohort), self.sigma))
         for owner in owners.tolist():
             label, first = cohort.labels[owner], self._votes(cohort, owner, _SELECTION)
             if (chosen := max(first, key=first.__getitem__)) != label:

@@ -8,12 +8,12 @@ import numpy as np
 from empirical._engine.arrays import Floats, Integers
 from empirical._engine.cohort import Cohort
 from empirical._engine.keys import Keys, child
+from empirical._engine.precision import refuse_coarse_floats
 from empirical._engine.rows import Row
 from empirical._methods.heat.goal import Goal
 from empirical._methods.heat.hits import HitStatistic, estimate_at_hits
 from empirical._methods.heat.normals import MeanNormal
 from empirical._methods.heat.plain import PUBLISHED_STEPS, estimate_plainly
-from empirical._methods.heat.precision import refuse_coarse_floats
 from empirical._methods.heat.radius import SLOPE_CHANGE, Radii, find_radii
 from empirical._methods.heat.results import heat_row, saturation_row
 from empirical._methods.heat.roughness import Roughness

@@ -97,5 +97,5 @@ def is_other_volume(tally: Tally, volume: float | None) -> Flags:
         return np.zeros(len(tally.count), bool)
     mu, spread = tally.mean(Quantity.MU), np.exp(tally.log_half_width(0, 1))
     most = np.fmin(mu * spread, _upper(tally, Quantity.MU, Quantity.DEEPEST_IN_BALL))
-    tolerance = TUNING.volume_tolerance
+    tolerance = min(TUNING.volume_tolerance, 1 + TUNING.volume_gap / volume)
     return (mu / spread > volume * tolerance) | (most < volume / tolerance)

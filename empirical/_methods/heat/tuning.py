@@ -207,6 +207,9 @@ class Tuning:
     """Past this many levels the rays grow faster, or that error is 0.44 on the LeNet at 10⁻⁶."""
     volume_tolerance: float = 1.75
     """A radius is given up when μ is clearly more than this factor from the wanted volume."""
+    volume_gap: float = 0.06
+    """The factor is also at most 1 + this over the volume. μ levels off as the radius grows, so
+    at large volumes the whole factor would let any radius pass."""
     radius_attempts: int = 6
     """Corrections converge in two or three attempts if the volume exists."""
     radius_searches: int = 3

@@ -9,6 +9,7 @@ from empirical._engine.arrays import Floats, Integers
 from empirical._engine.bridges import wrong_shares
 from empirical._engine.cohort import Cohort
 from empirical._engine.keys import Keys, child
+from empirical._engine.precision import refuse_coarse_floats
 from empirical._engine.rows import OK, Row
 from empirical._methods.survey.paths import STEPS, Fall, PathHits, PathSearch
 
@@ -34,6 +35,10 @@ class SurveyJob:
         return float(20 + 4 * len(times) + (self.fall is Fall.ABRUPT) * walked)
 
     def __call__(self, cohort: Cohort, owners: Integers, _scales: Floats) -> dict[int, Row]:
+        rows, owners = refuse_coarse_floats(cohort, owners, np.full(len(cohort), self.sigma[0]))
+        return rows | (self._rows(cohort, owners) if len(owners) else {})
+
+    def _rows(self, cohort: Cohort, owners: Integers) -> dict[int, Row]:
         keys = cohort.keys[owners]
         search = PathSearch(cohort, owners, np.array(self.sigma), child(keys, _PATH), self.fall)
         values, hits = search.run()

@@ -30,8 +30,9 @@ def refuse_coarse_floats(
     owner = suspects[parent]
     moves = _SPACINGS * take(spacings, owner)
     moves *= (moves > column(sigma[owner], moves)) * normals(keys, moves)
-    margins = cohort.ask(owner, moves, np.ones(len(owner))).least
-    refused = np.unique(owner[np.abs(margins / cohort.at_origins.least[owner] - 1) > _MARGIN_SHARE])
+    own = cohort.at_origins.least[owner]
+    changes = cohort.ask(owner, moves, np.ones(len(owner))).least - own
+    refused = np.unique(owner[np.abs(changes) > _MARGIN_SHARE * np.abs(own)])
     remedy = "pass the inputs and the model in float64, or " * (dtype != torch.float64)
     rows = {}
     for point in refused.tolist():
