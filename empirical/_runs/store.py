@@ -105,8 +105,21 @@ def check_same_run(
         others.append("the data set differs")
     elif stored_rows is not None and digests is not None:
         shared = stored_rows[stored_rows["index"].isin(digests.index)]
-        changed = shared["index"][shared["digest"] != digests[shared["index"]].to_numpy()]
-        if len(changed):
-            others.append(f"the data, label or radius of point {changed.iloc[0]} differs")
+        # A digest is longer for a point in double precision, unless an earlier release wrote it.
+        pairs = zip(shared["index"], shared["digest"], digests[shared["index"]], strict=True)
+        if changed := [k for k, old, new in pairs if old[: len(new)] != new[: len(old)]]:
+            others.append(f"the data, label or radius of point {changed[0]} differs")
+    others += _renumbered_class(stored, wanted)
     settings = stored["settings"] | {key: bool(stored["settings"].get(key)) for key in SWITCHES}
     check_same(folder, "run", settings, wanted["settings"], models, others=others)
+
+
+def _renumbered_class(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    """The rows hold the classes' numbers, so a number must keep its meaning."""
+    olds, news = stored["classes"] or [], wanted["classes"] or []
+    # The outputs of a model that gives scores may get new names.
+    names_are_outputs = wanted["model"]["output"] == "labels"
+    for number, (old, new) in enumerate(zip(olds, news, strict=False)):
+        if old != new and (names_are_outputs or old in news or new in olds):
+            return [f"class {number} is {new!r} here and {old!r} there"]
+    return []

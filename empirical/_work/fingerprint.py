@@ -50,7 +50,7 @@ def identity_of(problem: Problem, stored: dict[str, Any] | None = None) -> dict[
 def points_digest(problem: Problem, *more: np.ndarray) -> str:
     """Of the points and their labels, and of any ``more`` whole numbers for each."""
     numbers = np.stack([problem.labels, *more]).astype("<i8").tobytes()
-    return hashlib.sha256(b"".join(problem.digests) + numbers).hexdigest()
+    return hashlib.sha256(b"".join(each.single for each in problem.digests) + numbers).hexdigest()
 
 
 def describe_run(

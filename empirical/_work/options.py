@@ -80,13 +80,10 @@ def lengths(name: str, values: Any, power: int = 1) -> np.ndarray:
 def point_indices(indices: Any, count: int) -> np.ndarray:
     if indices is None:
         return np.arange(count)
-    values = numbers("indices", indices)
-    if (
-        len(values) != count
-        or len(set(values)) != count
-        or (values % 1 != 0).any()
-        or values.min() < 0
-    ):
+    numbers("indices", indices)
+    values = as_array(indices, "indices").ravel()  # As floats, large ones would be rounded.
+    are_whole = (values % 1 == 0).all() and 0 <= values.min() <= values.max() < 2**63
+    if len(values) != count or len(set(values)) != count or not are_whole:
         raise InputError(
             f"indices must hold {count} different whole numbers from 0 up, one for each input. "
             "They name the points and do not select them."

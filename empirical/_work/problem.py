@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -39,6 +39,7 @@ from empirical._inputs.model.foreign import (
 from empirical._inputs.model.forward import ModelError
 from empirical._inputs.model.outputs import label_names
 from empirical._inputs.noise_fit import FittedNoise
+from empirical._inputs.normalisation import matched_by_name
 from empirical._inputs.scaling import scaled_for
 from empirical._work.options import ModelKeywords, model_options, point_indices
 
@@ -53,6 +54,15 @@ class Batch(NamedTuple):
     indices: Integers
 
 
+class Digest(NamedTuple):
+    """Of a point's values."""
+
+    single: bytes
+    """In single precision. Stored folders hold this."""
+    double: str
+    """In double precision, for a point that has it; else empty."""
+
+
 @dataclass
 class Problem:
     model: Any
@@ -64,7 +74,7 @@ class Problem:
     labels: np.ndarray
     correct: np.ndarray
     """Whether the model predicts the label, at each point."""
-    digests: list[bytes]
+    digests: list[Digest]
     classes: list[str] | None
     accuracy: float | None
     """None when the labels are the model's own predictions."""
@@ -127,11 +137,12 @@ def prepare(
     holds_fixed: bool = False,
 ) -> Problem:
     """With ``holds_fixed``, the caller will keep a table's text and missing values as they are."""
+    source = in_fitted_order(as_source(inputs, keeps_text=True), model)
+    calling = cast(ModelKeywords, {**calling, **matched_by_name(calling, source)})
     options = replace(model_options(calling), needs_scores=needs_scores)
     classes = calling.get("classes")
     if options.device is None and torch.is_tensor(inputs) and inputs.device.type != "cpu":
         options = replace(options, device=inputs.device)
-    source = in_fitted_order(as_source(inputs, keeps_text=True), model)
     if not holds_fixed or isinstance(model, torch.nn.Module | OnnxModel):
         refuse_text(source)
     if source.count == 0:
@@ -307,8 +318,15 @@ def _are_finite(points: np.ndarray) -> np.ndarray:
     return np.isfinite(points).reshape(len(points), -1).all(axis=1)
 
 
-def point_digests(points: np.ndarray) -> list[bytes]:
-    return [hashlib.sha256(row.astype("<f4").tobytes()).digest()[:12] for row in points]
+def point_digests(points: np.ndarray) -> list[Digest]:
+    def hashed(row: np.ndarray, kind: str) -> bytes:
+        return hashlib.sha256(row.astype(kind).tobytes()).digest()[:12]
+
+    is_double = points.dtype == np.float64
+    return [
+        Digest(hashed(row, "<f4"), hashed(row, "<f8").hex()[:8] if is_double else "")
+        for row in points
+    ]
 
 
 def _accepts_missing(classifier: Classifier, points: np.ndarray) -> bool:
@@ -330,7 +348,7 @@ def _first_pass(
     indices: np.ndarray,
     labels: np.ndarray | None,
     holds_fixed: bool,
-) -> tuple[np.ndarray, list[bytes], bool]:
+) -> tuple[np.ndarray, list[Digest], bool]:
     """The points' predictions and digests, and whether any has a missing value."""
     predictions: list[Any] = []
     has_missing = False

@@ -157,6 +157,8 @@ class Run:
         digests = pd.Series([self._digest(k) for k in range(len(indices))], index=indices)
         check_same_run(folder.path, stored, self.manifest, rows, digests)
         self.manifest.update(device=stored["device"], shortcut=stored.get("shortcut"))
+        if len(stored["classes"] or ()) > len(self.manifest["classes"] or ()):
+            self.manifest["classes"] = stored["classes"]
         folder.write_manifest(self.manifest | {"point_count": len({*rows["index"], *indices})})
         return wanted[~wanted.set_index(key).index.isin(rows.set_index(key).index)]
 
@@ -192,4 +194,5 @@ class Run:
     def _digest(self, position: int) -> str:
         given = repr((int(self.problem.labels[position]), self._radius(position))).encode()
         given += self.problem.noise.digest(position) if self.problem.noise else b""
-        return hashlib.sha256(self.problem.digests[position] + given).hexdigest()[:16]
+        single, double = self.problem.digests[position]
+        return hashlib.sha256(single + given).hexdigest()[:16] + double

@@ -175,3 +175,47 @@ def test_progress_shows_life_before_any_point_finishes(monkeypatch, capsys):
     printed = capsys.readouterr().err
     assert "0 of 2 points; 7 evaluations." in printed
     assert "2 of 2 points in" in printed
+
+
+def test_a_change_that_single_precision_hides_is_refused(tmp_path):
+    def at(timestamp):
+        points = np.array([[timestamp, 0]], np.float64)
+        return empirical.hitting_probability(
+            lambda x: 2**30 + 50 - x[:, 0].double(), points, time=400, output="logits", out=tmp_path
+        ).table
+
+    first = at(2**30)
+    with pytest.raises(InputError, match="point 0 differs"):
+        at(2**30 + 40)
+    pd.testing.assert_frame_equal(at(2**30), first)
+
+
+def test_stored_rows_keep_their_classes(tmp_path):
+    def extend(index, **options):
+        given = {"radius": 2.0, "rtol": 0.5, "output": "logits", "out": tmp_path} | options
+        empirical.measure(lambda x: x[:, 0] - 1, np.zeros((1, 2)), [0], indices=[index], **given)
+        return empirical.load_run(tmp_path).class_name(0)
+
+    assert extend(0, classes=["cat", "dog"]) == "cat"
+    with pytest.raises(InputError, match="class 0 is 'dog' here and 'cat' there"):
+        extend(1, classes=["dog", "cat"])
+    assert extend(1) == "cat"
+    assert extend(2, classes=["Katze", "Hund"]) == "Katze"
+
+
+def test_a_name_that_only_later_points_show_does_not_rename_stored_rows(tmp_path):
+    def named(x):
+        return np.array(["cat", "dog", "bee"])[np.digitize(np.asarray(x)[:, 0], [1, 1000])]
+
+    given = {"radius": 2.0, "rtol": 0.5, "out": tmp_path}
+    empirical.measure(named, np.zeros((1, 2)), ["cat"], **given)
+    with pytest.raises(InputError, match="class 0 is 'bee' here and 'cat' there"):
+        empirical.measure(named, np.array([[1000.5, 0]]), ["bee"], indices=[1], **given)
+
+
+def test_large_indices_are_kept_exactly():
+    indices = [2**60, 2**60 + 1]
+    found = empirical.survey(
+        lambda x: x[:, 0] - 1, np.zeros((2, 2)), sigma=1, indices=indices, output="logits"
+    )
+    assert found.table["index"].tolist() == indices
