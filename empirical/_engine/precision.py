@@ -14,21 +14,22 @@ from empirical._runs.status import Status
 _SPACINGS = 256
 # The boundary lies 2 to 5 σ away, so a move of σ changes the margin by more than this share.
 _MARGIN_SHARE = 0.2
-_PROBES = 8
+PROBES = 8
+"""The most evaluations that the check spends at a point."""
 
 
 def refuse_coarse_floats(
-    cohort: Cohort, owners: Integers, sigma: Floats
+    cohort: Cohort, owners: Integers, sigma: Floats, least: int = _SPACINGS
 ) -> tuple[dict[int, Row], Integers]:
-    """Rows for the points that are refused, and the other points."""
+    """Rows for the points that are refused, and the other points. σ must be ``least`` spacings."""
     dtype = cohort.origins.dtype
     spacings = cohort.sizes * torch.finfo(dtype).eps
     widest = to_host(spacings.amax(dim=1))
-    suspects = owners[sigma[owners] < _SPACINGS * widest[owners]]
+    suspects = owners[sigma[owners] < least * widest[owners]]
     # A large feature does no harm if the model hardly responds to it, so move those alone and see.
-    parent, keys = children(cohort.keys[suspects], _PROBES)
+    parent, keys = children(cohort.keys[suspects], PROBES)
     owner = suspects[parent]
-    moves = _SPACINGS * take(spacings, owner)
+    moves = least * take(spacings, owner)
     moves *= (moves > column(sigma[owner], moves)) * normals(keys, moves)
     own = cohort.at_origins.least[owner]
     changes = cohort.ask(owner, moves, np.ones(len(owner))).least - own

@@ -4,29 +4,28 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from empirical._errors import MeasurementWarning
-from empirical._inputs.data.source import Source
-from empirical._inputs.features import in_column_order, real_values
-
-_NEUTRAL = {"mean": 0, "std": 1}
+from empirical._inputs.data.source import Source, as_array, places_of
 
 
 def matched_by_name(given: Mapping[str, Any], source: Source) -> dict[str, Any]:
-    """Those of the two that name columns, as arrays in the order in which the model gets them."""
-    matched, columns = {}, set(source.given_columns or source.columns or ())
-    for name, neutral in _NEUTRAL.items():
-        values: Any = given.get(name)
-        if isinstance(values, Mapping | pd.Series) and columns & set(map(str, values.keys())):
-            ordered = in_column_order(real_values(values, name), source, name, neutral)
-            matched[name] = ordered if source.order is None else ordered[source.order]
-        elif source.order is not None and np.size(values) > 1:
+    """Those of the two that name every column, in the order in which the model gets the columns."""
+    matched = {}
+    for name in ("mean", "std"):
+        if (values := given.get(name)) is None or not source.columns:
+            continue
+        named = list(values.items()) if isinstance(values, Mapping | pd.Series) else []
+        places = places_of(source.columns, [str(key) for key, _ in named])
+        is_moved = source.order is not None and list(source.order) != sorted(source.order)
+        is_moved |= any(place not in (None, k) for k, place in enumerate(places))
+        if None not in places:
+            matched[name] = [named[place][1] for place in places]
+        elif is_moved and as_array(values, name).size > 1:
             warnings.warn(
-                f"The table's columns are not in the order that the model was fitted on. {name} "
-                "has no column names, so it is taken to be in the model's order. To be sure, "
-                "reorder the table, or pass a dict or a Series.",
+                f"{name} does not name every column, so its values are taken in the model's order "
+                "of the columns, which may not be theirs. Pass a dict or a Series that names them.",
                 MeasurementWarning,
                 stacklevel=4,
             )

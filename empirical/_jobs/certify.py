@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any, Unpack
 
 from empirical._engine.ambient import measuring
+from empirical._engine.precision import PROBES
 from empirical._errors import InputError
 from empirical._inputs.noise import Noise
 from empirical._methods.certify.job import SELECTION_SAMPLES, CertifyJob
@@ -64,7 +65,7 @@ def certify(
     with measuring():
         problem = prepare_with_noise(model, inputs, labels, calling, noise, indices=indices)
         most = max(_EVALUATIONS_A_GROUP // cost, 1)
-        worker = CohortWorker(problem.classifier, seed, cost, job, most_points=most)
+        worker = CohortWorker(problem.classifier, seed, cost + PROBES, job, most_points=most)
         run = Run(CERTIFICATES, problem, worker, asdict(job), forecast=cost)
         table = run.table(out, executor, progress)
     return Certificates.of(table, run.manifest)

@@ -84,17 +84,17 @@ def paired_differences(runs: Runs, quantity: str = "tau_over_flat", *, ax: Any =
     """
     one_of("quantity", quantity, [name for name in QUANTITIES if name != "curvature"])
     (first_name, first), *others = named_runs(runs).items()
-    base = points_of(first)
-    paired = {name: points_of(run) for name, run in others if same_points(first, run)}
-    paired = {name: rows for name, rows in paired.items() if len(paired_logs(base, rows, quantity))}
+    alike = {name: run for name, run in others if same_points(first, run)}
+    paired = {name: paired_logs(first, run, quantity) for name, run in alike.items()}
+    paired = {name: logs for name, logs in paired.items() if len(logs)}
     if not paired:
         raise InputError(
             f"No later run has {quantity} at the points of the first. Measure the same points."
         )
     with style():
         figure, axes = _rows_figure(ax, len(paired))
-        for place, rows in enumerate(paired.values()):
-            _strip(axes, place, np.exp(logs := paired_logs(base, rows, quantity)))
+        for place, logs in enumerate(paired.values()):
+            _strip(axes, place, np.exp(logs))
             draw_interval(axes, place, *typical_ratio(logs))
         mark_reference(axes, 1, "no change")
         axes.set_xlabel(f"{QUANTITIES[quantity]}, relative to {as_label(first_name)}")

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from empirical._errors import InputError
-from empirical._runs.comparison import QUANTITIES, points_of, same_points
+from empirical._runs.comparison import QUANTITIES, points_of, rows_with, same_points
 from empirical._runs.markup import as_latex, as_markdown
 from empirical._runs.naming import any_run, with_names
 from empirical._runs.result import Measurement
@@ -21,8 +21,6 @@ from empirical._runs.verdicts import RANKING, verdicts
 _SHAPE = ["tau_over_flat", "bending", "roughness", "distance", "isoperimetric_saturation"]
 # Surveys whose shares of points followed in steps differ by less than this are biased alike.
 _ALIKE_IN_STEPS = 0.05
-_NEED_NO_TAU = ("psi", "gamma", "distance")
-_TRUSTED = (Status.OK, Status.BUDGET_SPENT, Status.NO_BOUNDARY)
 # If a larger share of the points has a value in only some runs, the ratio does not rank the models.
 _MOST_ONE_SIDED = 0.05
 _COMPARED = {
@@ -165,12 +163,12 @@ def _what_to_compare(runs: list[Any]) -> tuple[str, list[_Key]]:
             raise InputError("The surveys share no σ. Give them the same sigma= (--sigma).")
         return "equal σ", [(name, sigma) for sigma in sorted(shared) for name in CURVES]
     points = [points_of(run) for run in runs]
-    radii = pd.concat([rows["radius"] for rows in points], axis=1, join="inner").to_numpy()
+    radii = pd.concat([rows_with(run, "psi")["radius"] for run in runs], axis=1)
     volumes = {run.manifest["settings"]["volume"] for run in runs}
     if len(volumes) == 1 and None not in volumes:
         at = "equal volume"
     else:
-        is_equal = np.allclose(radii, radii[:, :1], rtol=1e-6, atol=0)
+        is_equal = np.allclose(radii.min(axis=1), radii.max(axis=1), rtol=1e-6, atol=0)
         at = "equal radius" if is_equal else "unequal volumes and radii"
     names = [name for name in _COMPARED[at] if all(name in rows for rows in points)]
     if len({run.manifest["dim"] for run in runs}) > 1:  # A radius is σ√n, so it grows with n.
@@ -186,14 +184,7 @@ def _values_of(group: list[Any], keys: list[_Key]) -> _Values:
 
 
 def _logarithms(run: Measurement, keys: list[_Key]) -> _Values:
-    with_tau = points_of(run).set_index("label", append=True)
-    # A ball with nothing wrong in it has no τ. Such points are the most robust, so they must count.
-    trusted = run.table[run.table["status"].isin(_TRUSTED)].set_index(["index", "label"])
-    values = {key: (trusted if key[0] in _NEED_NO_TAU else with_tau)[key[0]] for key in keys}
-    return {
-        key: np.log(each[each.between(0, np.inf, inclusive="neither")].to_frame())
-        for key, each in values.items()
-    }
+    return {key: np.log(rows_with(run, key[0])[[key[0]]]) for key in keys}
 
 
 def _samples(run: Survey, keys: list[_Key]) -> _Values:

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from empirical._runs.result import Measurement, RunResult
+from empirical._runs.status import Status
 from empirical._runs.summary import (
     Estimate,
     error_over_flat,
@@ -31,6 +32,8 @@ QUANTITIES = {
     "distance": "distance to the boundary",
     "isoperimetric_saturation": "isoperimetric saturation",
 }
+_NEED_NO_TAU = ("psi", "gamma", "distance")
+_TRUSTED = (Status.OK, Status.BUDGET_SPENT, Status.NO_BOUNDARY)
 
 
 def points_of(run: Measurement) -> pd.DataFrame:
@@ -62,13 +65,21 @@ def same_points(first: RunResult, second: RunResult) -> bool:
     return bool(fits and len(digests) < 2 and agree)
 
 
-def paired_logs(first: pd.DataFrame, second: pd.DataFrame, quantity: str) -> pd.Series:
-    """log(second/first) at the points where both of `points_of` have the quantity."""
-    if quantity not in first or quantity not in second:
-        return pd.Series(dtype=float)
-    same_label = first["label"].eq(second["label"])
-    ratios = (second[quantity] / first[quantity])[same_label]
-    return np.log(ratios[ratios.between(0, np.inf, inclusive="neither")])
+def rows_with(run: Measurement, quantity: str) -> pd.DataFrame:
+    """The rows that have a usable value of the quantity, by index and label."""
+    # A ball with nothing wrong in it has no τ. Such points are the most robust, so they must count.
+    if quantity in _NEED_NO_TAU:
+        rows = run.table[run.table["status"].isin(_TRUSTED)].set_index("index")
+    else:
+        rows = points_of(run)
+    rows = rows.reindex(columns=rows.columns.union([quantity])).set_index("label", append=True)
+    return rows[rows[quantity].between(0, np.inf, inclusive="neither")]
+
+
+def paired_logs(first: Measurement, second: Measurement, quantity: str) -> pd.Series:
+    """log(second/first) at the points where both have the quantity."""
+    before, after = (rows_with(run, quantity)[quantity] for run in (first, second))
+    return np.log(after / before).dropna()
 
 
 class Spread(NamedTuple):

@@ -94,8 +94,12 @@ def check_same_run(
     wanted: dict[str, Any],
     stored_rows: pd.DataFrame | None = None,
     digests: pd.Series | None = None,
+    returns_names: bool = False,
 ) -> None:
-    """``digests`` stands for each wanted point's input, label and radius, by its index."""
+    """``digests`` stands for each wanted point's input, label and radius, by its index.
+
+    ``returns_names`` says that the model's outputs are the names of its classes.
+    """
     others = []
     if stored["point_shape"] != wanted["point_shape"]:
         shapes = tuple(wanted["point_shape"]), tuple(stored["point_shape"])
@@ -109,17 +113,14 @@ def check_same_run(
         pairs = zip(shared["index"], shared["digest"], digests[shared["index"]], strict=True)
         if changed := [k for k, old, new in pairs if old[: len(new)] != new[: len(old)]]:
             others.append(f"the data, label or radius of point {changed[0]} differs")
-    others += _renumbered_class(stored, wanted)
+    others += _renumbered_class(stored["classes"] or [], wanted["classes"] or [], returns_names)
     settings = stored["settings"] | {key: bool(stored["settings"].get(key)) for key in SWITCHES}
     check_same(folder, "run", settings, wanted["settings"], models, others=others)
 
 
-def _renumbered_class(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
-    """The rows hold the classes' numbers, so a number must keep its meaning."""
-    olds, news = stored["classes"] or [], wanted["classes"] or []
-    # The outputs of a model that gives scores may get new names.
-    names_are_outputs = wanted["model"]["output"] == "labels"
+def _renumbered_class(olds: list[str], news: list[str], returns_names: bool) -> list[str]:
+    """The rows hold the classes' numbers, so a number may get a new name but no new meaning."""
     for number, (old, new) in enumerate(zip(olds, news, strict=False)):
-        if old != new and (names_are_outputs or old in news or new in olds):
+        if old != new and (returns_names or old in news or new in olds):
             return [f"class {number} is {new!r} here and {old!r} there"]
     return []

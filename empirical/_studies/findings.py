@@ -160,8 +160,7 @@ def _compared(
                 found |= zip(rows["quantity"], map(Estimate._make, cells), strict=True)
     if found and "radius" not in found and len(seeds) == 1:
         # `compare` cannot know that the authors' radii, which are given, were found at one volume.
-        before, after = (points_of(group[0].run) for group in (baseline, seeds))
-        found["radius"] = typical_ratio(paired_logs(before, after, "radius"))
+        found["radius"] = typical_ratio(paired_logs(baseline[0].run, seeds[0].run, "radius"))
     named = {name: found.get(key, np.nan) for key, name in _COMPARED.items()}
     return {"network": seeds[0].recipe, **named}
 

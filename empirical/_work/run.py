@@ -155,7 +155,8 @@ class Run:
             classifier.batch_size = stored["batch_size"]
         rows, key = folder.read_rows(), self.form.key
         digests = pd.Series([self._digest(k) for k in range(len(indices))], index=indices)
-        check_same_run(folder.path, stored, self.manifest, rows, digests)
+        returns_names = bool(classifier.convention.names)
+        check_same_run(folder.path, stored, self.manifest, rows, digests, returns_names)
         self.manifest.update(device=stored["device"], shortcut=stored.get("shortcut"))
         if len(stored["classes"] or ()) > len(self.manifest["classes"] or ()):
             self.manifest["classes"] = stored["classes"]

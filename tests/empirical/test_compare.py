@@ -183,3 +183,15 @@ def test_points_with_nothing_wrong_in_the_ball_do_not_reverse_a_verdict(far):
     else:
         assert gamma["points"] == 4
         assert "only some runs have a value of γ" in found.summary()
+
+
+def test_runs_that_share_no_tau(cli, tmp_path):
+    def run_at(name, distances, radius=8**0.5):
+        given = {"radius": radius, "rtol": 0.2, "output": "logits", "out": tmp_path / name}
+        return empirical.measure(plane(), np.outer(distances, -np.eye(8)[0]), **given)
+
+    first = run_at("a", [1.5, 1.5, 3, 3])
+    run_at("b", [3, 3, 1.5, 1.5])
+    assert cli("report", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "page.html")[0] == 0
+    with pytest.raises(InputError, match="fewer than two points"):
+        empirical.compare([first, run_at("c", [30, 30, 3, 3], radius=6.0)])

@@ -266,3 +266,9 @@ def test_noise_that_the_floats_would_round_away_is_refused(dtype, status):
     found = empirical.certify(scores, samples=1000, **given).table
     assert found["status"][0] == status
     assert not found["radius"][0] > 0.1
+
+
+def test_a_large_feature_that_the_model_ignores_is_not_refused():
+    given = {"inputs": np.float32([[-1, 2**24]]), "sigma": 0.5, "output": "logits"}
+    assert empirical.survey(margin, **given).table["status"][0] == "ok"
+    assert 0.5 < empirical.certify(margin, samples=1000, **given).table["radius"][0] < 1

@@ -6,6 +6,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
@@ -201,5 +202,9 @@ def test_mean_and_std_follow_their_columns():
     mean, std = frame.mean(), frame.std()
     for columns in (["a", "b"], ["b", "a"]):
         assert distances(columns, mean[::-1], dict(std)) == pytest.approx(exact, rel=1e-3)
-    with pytest.warns(empirical.MeasurementWarning, match="taken to be in the model's order"):
-        assert distances(["b", "a"], list(mean), std) == pytest.approx(exact, rel=1e-3)
+    assert distances(["a", "b"], mean[::-1].rename(str.upper), std) == pytest.approx(
+        exact, rel=1e-3
+    )
+    for unnamed in (list(mean), torch.tensor(list(mean))):
+        with pytest.warns(empirical.MeasurementWarning, match="taken in the model's order"):
+            assert distances(["b", "a"], unnamed, std) == pytest.approx(exact, rel=1e-3)

@@ -189,14 +189,18 @@ def refuse_text(source: Source) -> Source:
     return source
 
 
+def places_of(wanted: Sequence[str], names: Sequence[str]) -> list[Any]:
+    """Each wanted name's position, or None. Without an exact match, case and spacing may differ."""
+    loose = {name.strip().lower(): k for k, name in enumerate(names)}
+    exact = {name: k for k, name in enumerate(names)}
+    return [exact.get(name, loose.get(name.strip().lower())) for name in wanted]
+
+
 def in_order_of(source: Source, wanted: Sequence[str] | None) -> Source:
     """A table's columns in the order of the names that a model was fitted on."""
     if not wanted or source.columns is None or list(source.columns) == list(wanted):
         return source
-    # Names may differ in case or spacing, but an exact match comes first.
-    places = {name.strip().lower(): k for k, name in enumerate(source.columns)}
-    exact = {name: k for k, name in enumerate(source.columns)}
-    order: Any = [exact.get(name, places.get(name.strip().lower())) for name in wanted]
+    order = places_of(wanted, source.columns)
     if None in order:
         raise InputError(
             f"The inputs lack the column {wanted[order.index(None)]!r}, on which the model was "

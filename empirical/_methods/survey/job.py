@@ -15,6 +15,9 @@ from empirical._methods.survey.paths import STEPS, Fall, PathHits, PathSearch
 
 # The mirrored pairs of new endpoints from each hit, at each later σ.
 _PAIRS = 2
+# A refused point is lost at every σ, so the least σ may be nearer to the floats' spacing than in
+# `measure`.
+_FEWEST_SPACINGS = 16
 _PATH, _RESTART, PILOT = range(3)
 
 
@@ -35,7 +38,8 @@ class SurveyJob:
         return float(20 + 4 * len(times) + (self.fall is Fall.ABRUPT) * walked)
 
     def __call__(self, cohort: Cohort, owners: Integers, _scales: Floats) -> dict[int, Row]:
-        rows, owners = refuse_coarse_floats(cohort, owners, np.full(len(cohort), self.sigma[0]))
+        least = np.full(len(cohort), self.sigma[0])
+        rows, owners = refuse_coarse_floats(cohort, owners, least, _FEWEST_SPACINGS)
         return rows | (self._rows(cohort, owners) if len(owners) else {})
 
     def _rows(self, cohort: Cohort, owners: Integers) -> dict[int, Row]:
