@@ -11,10 +11,10 @@ from empirical._commands.inputs import MachineFlags, Trust, framing_for, option
 from empirical._commands.plain import plain_command
 from empirical._engine.devices import choose_device
 from empirical._inputs.data.benchmark_sets import read_official_folder
-from empirical._inputs.data.files import ReadOptions
+from empirical._inputs.data.files import ReadOptions, read_data
 from empirical._inputs.model.architectures import ARCHITECTURES
 from empirical._inputs.model.loading import load_model
-from empirical._methods.train.data import Examples, fitted_to, planar_set, read_examples
+from empirical._methods.train.data import Examples, Names, fitted_to, in_memory, planar_set
 from empirical._methods.train.regimes import Regime
 from empirical._methods.train.training import network_for, train
 from empirical._store.files import write_whole
@@ -124,14 +124,15 @@ def _is_planar(data: Path) -> bool:
 def _data(
     network: nn.Module, data: Path, test: Path | None, trust: bool
 ) -> tuple[Examples, Examples | None]:
-    def read(path: Path, split: str) -> Examples:
+    def read(path: Path, split: str, known: Names | None = None) -> tuple[Examples, Names]:
         options = ReadOptions(split, trust, framing=framing_for(network))
-        return fitted_to(network, read_examples(path, options), path)
+        examples, names = in_memory(read_data(path, options), path, known)
+        return fitted_to(network, examples, path), names
 
     if _is_planar(data):
         points = fitted_to(network, planar_set(), data)
-        return points, read(test, "test") if test else planar_set(seed=1)
-    training = read(data, "train")
+        return points, read(test, "test")[0] if test else planar_set(seed=1)
+    training, names = read(data, "train")
     if test is None and data.is_dir() and read_official_folder(data, "test"):
         test = data
-    return training, read(test, "test") if test else None
+    return training, read(test, "test", names)[0] if test else None

@@ -18,8 +18,9 @@ def matched_by_name(given: Mapping[str, Any], source: Source) -> dict[str, Any]:
             continue
         named = list(values.items()) if isinstance(values, Mapping | pd.Series) else []
         places = places_of(source.columns, [str(key) for key, _ in named])
-        is_moved = source.order is not None and list(source.order) != sorted(source.order)
-        is_moved |= any(place not in (None, k) for k, place in enumerate(places))
+        is_moved = source.is_reordered or any(
+            place not in (None, k) for k, place in enumerate(places)
+        )
         if None not in places:
             matched[name] = [named[place][1] for place in places]
         elif is_moved and as_array(values, name).size > 1:

@@ -38,7 +38,10 @@ class BoundaryDistances:
     table: pd.DataFrame
     """Each point's ``distance`` and ``status``, and the ``rival`` class at its wrong point."""
     points: np.ndarray = field(repr=False)
-    """The nearest wrong point found for each input, in its shape; NaN where there is none."""
+    """The nearest wrong point found for each input, in its shape; NaN where there is none.
+
+    A table's columns keep their order, without any that a scikit-learn model was not fitted on.
+    """
     notes: tuple[str, ...] = ()
     """What was inferred about the model and the data."""
     frame: pd.DataFrame | None = field(default=None, repr=False)
@@ -94,7 +97,9 @@ def boundary_distance(
     frame = None
     if (source := problem.source).columns:
         frame = source.as_frame(points).where(table["distance"].notna(), axis=0)
-        frame = frame if source.order is None else frame.iloc[:, np.argsort(source.order)]
+        if source.order is not None:
+            users_order = np.argsort(source.order)
+            frame, points = frame.iloc[:, users_order], points[:, users_order]
     return BoundaryDistances(table, points, problem.notes, frame)
 
 
@@ -137,7 +142,7 @@ def _share(
     chosen, bounds = evenly_chosen(rivals, problem.dim), problem.classifier.forward.bounds
     inputs = points[found[chosen]].clip(*bounds or (-np.inf, np.inf)).astype(points.dtype)
     finds = Landmarks(problem.coordinates(inputs), rivals[chosen])
-    searched = np.flatnonzero(table["status"] != Status.FAILED)
+    searched = np.flatnonzero(~table["status"].isin([Status.FAILED, Status.MISCLASSIFIED]))
     for block in blocks(len(searched), _SHARING_ROWS):
         rows = searched[block]
         origins = torch.tensor(

@@ -29,7 +29,7 @@ def sections(path: Path) -> list[Section]:
     manifest = folder.read_manifest()
     if manifest is None or "result" not in manifest:
         raise InputError(
-            f"{path} holds no finished compression. RunLike 'heattheory compress' to its end."
+            f"{path} holds no finished compression. Run 'heattheory compress' to its end."
         )
     found = [_model_section(folder, manifest)]
     if manifest["settings"]["sweep_walks"]:

@@ -26,6 +26,7 @@ from empirical._runs.summary import (
     against_flat,
     count_statuses,
     isoperimetry,
+    left_out,
     shape_of,
 )
 
@@ -92,7 +93,9 @@ def _overview(runs: _Named) -> Section:
             findings += [f"{name}: {sentence}" for sentence in shape_of(rows)]
         else:
             cautions |= dict.fromkeys(shape_of(rows))
-        findings += [f"{name}: {sentence}" for sentence in isoperimetry(rows)]
+        findings += [
+            f"{name}: {sentence}" for sentence in isoperimetry(run.table) + left_out(run.table)
+        ]
     columns = ["model", "points measured", "noise", "error under it", "saturation over flat"]
     lead = [Table(pd.DataFrame(table, columns=columns), _LEAD)] if table else []
     counts = " ".join(

@@ -120,8 +120,7 @@ def compare(runs: Any) -> Comparison:
             f"runs have a value of {' or '.join(named)}. The models may differ most at those "
             "points, so that ratio does not say which is more robust."
         )
-    ranked = set(RANKING) - one_sided if _can_be_ranked(every) else set()
-    in_words = tuple(verdicts(table, baseline, ranked))
+    in_words = tuple(verdicts(table, baseline, _can_be_ranked(every), one_sided))
     return Comparison(table, values, baseline, at, tuple(notes), in_words)
 
 

@@ -7,8 +7,8 @@ import pandas as pd
 from scipy import stats
 
 from empirical._runs.result import Measurement, RunResult
-from empirical._runs.status import Status
 from empirical._runs.summary import (
+    TRUSTED,
     Estimate,
     error_over_flat,
     exact_interval,
@@ -33,7 +33,6 @@ QUANTITIES = {
     "isoperimetric_saturation": "isoperimetric saturation",
 }
 _NEED_NO_TAU = ("psi", "gamma", "distance")
-_TRUSTED = (Status.OK, Status.BUDGET_SPENT, Status.NO_BOUNDARY)
 
 
 def points_of(run: Measurement) -> pd.DataFrame:
@@ -69,7 +68,7 @@ def rows_with(run: Measurement, quantity: str) -> pd.DataFrame:
     """The rows that have a usable value of the quantity, by index and label."""
     # A ball with nothing wrong in it has no τ. Such points are the most robust, so they must count.
     if quantity in _NEED_NO_TAU:
-        rows = run.table[run.table["status"].isin(_TRUSTED)].set_index("index")
+        rows = run.table[run.table["status"].isin(TRUSTED)].set_index("index")
     else:
         rows = points_of(run)
     rows = rows.reindex(columns=rows.columns.union([quantity])).set_index("label", append=True)

@@ -113,6 +113,9 @@ def check_same_run(
         pairs = zip(shared["index"], shared["digest"], digests[shared["index"]], strict=True)
         if changed := [k for k, old, new in pairs if old[: len(new)] != new[: len(old)]]:
             others.append(f"the data, label or radius of point {changed[0]} differs")
+    # Normals are stored in the order of the user's columns.
+    if stored["settings"].get("normals") and stored.get("features") != wanted["features"]:
+        others.append("the table's columns or their order differ, and its normals follow them")
     others += _renumbered_class(stored["classes"] or [], wanted["classes"] or [], returns_names)
     settings = stored["settings"] | {key: bool(stored["settings"].get(key)) for key in SWITCHES}
     check_same(folder, "run", settings, wanted["settings"], models, others=others)

@@ -13,6 +13,8 @@ from heattheory._numerics.sampling import clopper_pearson
 
 # Below this dimension τ hardly responds to bending, and can respond with the opposite sign.
 HIGH_DIMENSION = 100
+TRUSTED = (Status.OK, Status.BUDGET_SPENT, Status.NO_BOUNDARY)
+"""Whatever values a row with such a status has can be used."""
 
 
 class Estimate(NamedTuple):
@@ -114,7 +116,8 @@ def summarise(table: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
         f"τ is {against_flat(rows)}.",
         _point_by_point(rows),
         *shape_of(rows),
-        *isoperimetry(rows),
+        *isoperimetry(table),
+        *left_out(table),
     ]
     if (grids := rows["steps"].dropna()).size:
         lines.append(
@@ -135,11 +138,22 @@ def mean_saturation(rows: pd.DataFrame) -> Estimate | None:
     return mean_of(rows["isoperimetric_saturation"], errors) if len(rows) else None
 
 
-def isoperimetry(rows: pd.DataFrame) -> list[str]:
-    if (saturation := mean_saturation(rows)) is None:
+def left_out(table: pd.DataFrame) -> list[str]:
+    """It has no symbols, so it can open a report."""
+    if not (count := (table["status"] == Status.NO_BOUNDARY).sum()):
         return []
     return [
-        f"The boundary lies at a median distance of {rows['distance'].median():.3g}, and the "
+        f"The figures for the noise, the error and the saturation leave out {count:,} of "
+        f"{len(table):,} points, at which too little was wrong. Those are often the most robust."
+    ]
+
+
+def isoperimetry(table: pd.DataFrame) -> list[str]:
+    if (saturation := mean_saturation(measured(table))) is None:
+        return []
+    distance = table["distance"][table["status"].isin(TRUSTED)].median()
+    return [
+        f"The boundary lies at a median distance of {distance:.3g}, and the "
         f"isoperimetric saturation averages {saturation:.3f}, where flat is 1."
     ]
 

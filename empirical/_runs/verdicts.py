@@ -19,13 +19,20 @@ RANKING = [name for name, (_, sign) in _IN_WORDS.items() if sign]
 """The quantities that can say which model is more robust."""
 
 
-def verdicts(ratios: pd.DataFrame, baseline: str, ranking: Collection[str]) -> Iterator[str]:
-    """Only the quantities in ``ranking`` rank the models. Surveys are judged at their largest σ."""
+def verdicts(
+    ratios: pd.DataFrame, baseline: str, can_be_ranked: bool, one_sided: Collection[str]
+) -> Iterator[str]:
+    """Surveys are judged at their largest σ.
+
+    ``one_sided`` names the quantities that many points have in some runs and lack in others.
+    """
     rows = ratios.dropna(subset="ratio").drop_duplicates(["run", "quantity"], keep="last")
     for row in rows[rows["quantity"].isin(_IN_WORDS)].itertuples():
         subject, sign = _IN_WORDS[row.quantity]
         ratio, meanings = Estimate(row.ratio, row.low, row.high), ["", ""]
-        if row.quantity in ranking:
+        if sign and can_be_ranked:
             meanings = [", so it is more robust", ", so it is less robust"][::sign]
         verdict = ratio.against_one(meanings[0], meanings[1], ", which is no clear difference")
+        if row.quantity in one_sided:
+            verdict = ", but that leaves out points where the models may differ most"
         yield f"{subject} of {row.run} is {ratio.brief('.3f')} times that of {baseline}{verdict}."

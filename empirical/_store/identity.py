@@ -52,7 +52,7 @@ def check_same(
         if stored.get(name) != value
     ]
     # Settings such as the normalisation change the responses too, and are then the better reason.
-    if not differences and any(old and new and not _same_model(old, new) for old, new in models):
+    if not differences and any(old and new and not same_identity(old, new) for old, new in models):
         differences.append("the model or its weights differ")
     if differences := [*differences, *others]:
         raise other_work(place, kind, *differences)
@@ -65,7 +65,7 @@ def other_work(place: Path, kind: str, *differences: str) -> InputError:
     )
 
 
-def _same_model(stored: Record, wanted: Record) -> bool:
+def same_identity(stored: Record, wanted: Record) -> bool:
     """The same weights, and the same responses up to rounding."""
     old, new = np.array(stored["responses"]), np.array(wanted["responses"])
     if not stored.get("every_class"):

@@ -34,6 +34,7 @@ from empirical._inputs.model.foreign import (
     OnnxModel,
     ScikitModel,
     TableFunction,
+    fitted_columns,
     is_estimator,
 )
 from empirical._inputs.model.forward import ModelError
@@ -217,7 +218,7 @@ def prepare(
 
 def in_fitted_order(source: Source, model: Any) -> Source:
     """A table's columns in the order that a scikit-learn model was fitted on."""
-    return in_order_of(source, [str(name) for name in getattr(model, "feature_names_in_", ())])
+    return in_order_of(source, fitted_columns(model))
 
 
 def _labels_of(labels: Any, count: int) -> np.ndarray:

@@ -195,3 +195,12 @@ def test_runs_that_share_no_tau(cli, tmp_path):
     assert cli("report", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "page.html")[0] == 0
     with pytest.raises(InputError, match="fewer than two points"):
         empirical.compare([first, run_at("c", [30, 30, 3, 3], radius=6.0)])
+
+
+def test_a_summary_and_a_report_say_that_the_most_robust_points_are_left_out(tmp_path):
+    points = np.outer([1, 1, 10, 10, 10], -np.eye(8)[0])
+    run = empirical.measure(plane(), points, radius=2, rtol=0.5, distances=True, output="logits")
+    page = empirical.write_report(run, tmp_path / "page.html").read_text(encoding="utf-8")
+    for text in (run.summary(), page):
+        assert "leave out 3 of 5 points" in text
+        assert "median distance of 10," in text

@@ -178,3 +178,9 @@ def test_a_point_whose_wrong_class_is_no_target_has_not_hit():
     ]
     assert [table["status"][0] for table in tables] == ["misclassified"] * 2
     assert [table["psi"][0] for table in tables] == pytest.approx([1, np.nan], nan_ok=True)
+    points, labels = np.float32([[0, 0], [0, 1]]), [1, 0]
+    for table in (
+        empirical.boundary_distance(scores, points, labels, target=2).table,
+        empirical.measure(scores, points, labels, target=2, distances=True, rtol=0.5).table,
+    ):
+        assert table["distance"].tolist() == pytest.approx([2, np.nan], rel=1e-3, nan_ok=True)

@@ -6,8 +6,6 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import empirical
@@ -185,26 +183,3 @@ def test_decimal_option_settles_the_ambiguity(table, decimal, value):
 @pytest.mark.parametrize("text", ['a,b\n"1,200.5",x\n', "a;b\n1.200,5;x\n", "a;b\n1 200,5;x\n"])
 def test_thousands_separators(table, text):
     assert contents(table(text))[0] == [[1200.5]]
-
-
-def test_mean_and_std_follow_their_columns():
-    frame = pd.DataFrame(np.random.default_rng(0).normal(1, [1, 5], (200, 2)), columns=["a", "b"])
-    scaled = (frame - frame.mean()) / frame.std()
-    model = LogisticRegression().fit(scaled, scaled["a"] + scaled["b"] > 0)
-    exact = abs(model.decision_function(scaled[:2])) / np.linalg.norm(
-        model.coef_ / frame.std().values
-    )
-
-    def distances(columns, mean, std):
-        found = empirical.boundary_distance(model, frame[columns][:2], mean=mean, std=std)
-        return found.table["distance"].to_numpy()
-
-    mean, std = frame.mean(), frame.std()
-    for columns in (["a", "b"], ["b", "a"]):
-        assert distances(columns, mean[::-1], dict(std)) == pytest.approx(exact, rel=1e-3)
-    assert distances(["a", "b"], mean[::-1].rename(str.upper), std) == pytest.approx(
-        exact, rel=1e-3
-    )
-    for unnamed in (list(mean), torch.tensor(list(mean))):
-        with pytest.warns(empirical.MeasurementWarning, match="taken in the model's order"):
-            assert distances(["b", "a"], unnamed, std) == pytest.approx(exact, rel=1e-3)

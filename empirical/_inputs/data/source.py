@@ -63,6 +63,11 @@ class Source:
         """For each column, or for all at once."""
         return np.array([name in self.categories for name in self.columns or [""]])
 
+    @property
+    def is_reordered(self) -> bool:
+        """Whether the columns that are kept stand in another order than the user's."""
+        return self.order is not None and list(self.order) != sorted(self.order)
+
     def as_frame(self, points: np.ndarray) -> pd.DataFrame:
         return decoded(points, self.columns or (), self.categories)
 

@@ -30,6 +30,11 @@ def is_estimator(model: Any) -> bool:
     )
 
 
+def fitted_columns(estimator: Any) -> list[str]:
+    """The names of the columns on which it was fitted, if it has any."""
+    return [str(name) for name in getattr(estimator, "feature_names_in_", ())]
+
+
 class ScikitModel:
     """A fitted scikit-learn classifier. A call gives its decisions, as class numbers."""
 
@@ -44,7 +49,7 @@ class ScikitModel:
             raise self._several_labels(kind)
         self.estimator, self.decode = estimator, decode
         self.classes = np.asarray(estimator.classes_).tolist()
-        self.columns = list(getattr(estimator, "feature_names_in_", []))
+        self.columns = fitted_columns(estimator)
         outputs: dict[str, Output] = {
             "decision_function": "logits",
             "predict_proba": "probabilities",

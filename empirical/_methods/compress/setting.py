@@ -1,17 +1,21 @@
 """A model with its labelled points, as every function of this package takes them."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 
 from empirical._engine.keys import Keys, host_generator
 from empirical._errors import InputError
+from empirical._inputs.data.source import places_of
 from empirical._inputs.model.adapter import adapt
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import flush_tiny_weights, private_copy
+from empirical._inputs.model.foreign import Decoder, fitted_columns
 from empirical._work.fingerprint import identity_of
 from empirical._work.runner import Runner
 
@@ -34,7 +38,8 @@ class Setting(Runner):
         """A second model for the same points and classes."""
         own = self.problem.classifier
         sample = self.problem.source.points(np.arange(min(self.count, 8)))
-        adapted = adapt(other, sample, replace(self.problem.options, device=own.device))
+        options = replace(self.problem.options, device=own.device, decode=self._columns_for(other))
+        adapted = adapt(other, sample, options)
         classifier, names = adapted.classifier, self.problem.classes
         counts = {own.convention.class_count, classifier.convention.class_count} - {None}
         renamed = names and adapted.classes and names != list(map(str, adapted.classes))
@@ -52,6 +57,20 @@ class Setting(Runner):
         if classifier.convention.names:
             classifier.convention = replace(classifier.convention, names=tuple(names or ()))
         return classifier
+
+    def _columns_for(self, other: Any) -> Decoder | None:
+        """What gives a second scikit-learn model the columns on which it was fitted."""
+        ours = self.problem.source.columns or fitted_columns(self.problem.model)
+        wanted = fitted_columns(other)
+        places = places_of(wanted, ours)
+        if all(place is None for place in places):
+            return None
+        if None in places:
+            raise InputError(
+                f"The second model was fitted on the column {wanted[places.index(None)]!r}, which "
+                "the first model does not get. Give a second model that uses only its columns."
+            )
+        return partial(_chosen_columns, places, wanted)
 
     def identity(self, other: Any, classifier: Classifier) -> dict[str, Any]:
         """Of a second model, which `adapt` has made this classifier."""
@@ -71,6 +90,10 @@ class Setting(Runner):
         """The classifier, with a module of the same architecture inside."""
         own = self.problem.classifier
         return replace(own, forward=replace(own.forward, model=network))
+
+
+def _chosen_columns(places: list[int], names: list[str], points: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(points[:, places], columns=names)
 
 
 def weighted_layers(network: nn.Module) -> dict[str, nn.Module]:

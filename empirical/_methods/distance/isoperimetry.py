@@ -37,7 +37,7 @@ class IsoperimetryJob:
         heated = owners[np.array(["psi" in row for row in rows])[owners]]
         medians = self._medians(search, heated, np.sqrt(time))
         for owner, row in enumerate(rows):
-            if row["status"] == Status.MISCLASSIFIED:
+            if row["status"] == Status.MISCLASSIFIED and cohort.at_origins.least[owner] <= 0:
                 row |= DistanceJob.misclassified
             # The record has every wrong point of the run, those of the heat and the median too.
             if owner in searched and search.nearest.distance[owner] < np.inf:

@@ -1,5 +1,6 @@
 """A model, its data and their manifold, checked together."""
 
+import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,7 +10,9 @@ import torch
 
 from empirical._engine.arrays import blocks
 from empirical._engine.devices import there_or_on_cpu, with_float64
-from empirical._errors import InputError
+from empirical._errors import InputError, MeasurementWarning
+from empirical._inputs.data.source import listed, places_of
+from empirical._inputs.model.foreign import fitted_columns
 from empirical._methods.manifold.autoencoder import geometry_of
 from empirical._methods.manifold.geometry import ExactGeometry, Geometry
 from empirical._methods.manifold.regions import Spots
@@ -41,8 +44,18 @@ class Placed:
         inputs = self.geometry.flat(self.problem.source.points(positions))
         return inputs, Spots.of(self.geometry, inputs)
 
+    def identity(self) -> dict[str, Any]:
+        """A manifold is known by its first point, and by a fixed vector's tangent part there."""
+        origin = self.at(np.array([0]))[1]
+        # The legacy generator's stream is frozen, so stored identities outlive numpy upgrades.
+        probe = self.geometry.tensor(np.random.RandomState(0).standard_normal(origin.feet.shape))
+        tangent = self.geometry.frame(origin.codes).tangent_part(probe)
+        responses = [origin.feet[0].tolist(), tangent[0].tolist()]
+        return {"digest": None, "responses": responses, "every_class": True}
+
 
 def place(problem: Problem, manifold: Any, project: bool) -> Placed:
+    _check_columns(problem, manifold)
     sample = problem.source.points(np.arange(min(problem.source.count, 8)))
     device = problem.classifier.device
     geometry = there_or_on_cpu(partial(geometry_of, manifold, sample), with_float64(device))[0]
@@ -54,6 +67,24 @@ def place(problem: Problem, manifold: Any, project: bool) -> Placed:
     if not project:
         _check_on_manifold(placed)
     return placed
+
+
+def _check_columns(problem: Problem, manifold: Any) -> None:
+    """The manifold gets the columns in the order in which the model does."""
+    ours, wanted = problem.source.columns, fitted_columns(manifold)
+    places = places_of(wanted, ours or ())
+    if None not in places and places != sorted(places):
+        raise InputError(
+            f"The manifold was fitted on the columns {listed(wanted)}, and the model gets them as "
+            f"{listed(ours or ())}. Fit the manifold on the columns in the model's order."
+        )
+    if problem.source.is_reordered and not wanted:
+        warnings.warn(
+            "The table's columns are not in the order that the model was fitted on. The manifold "
+            f"gets them in the model's order, which is {listed(ours or ())}.",
+            MeasurementWarning,
+            stacklevel=5,
+        )
 
 
 def _check_on_manifold(placed: Placed) -> None:

@@ -30,7 +30,7 @@ from empirical._runs.manifold import (
     part_name,
 )
 from empirical._runs.store import check_same_run
-from empirical._store.identity import other_work
+from empirical._store.identity import other_work, same_identity
 from empirical._work import options as check
 from empirical._work.fingerprint import describe_run, points_digest
 from empirical._work.options import ModelKeywords
@@ -115,6 +115,7 @@ def manifold_risks(
         manifest = _describe(placed, asdict(plan), stored)
         if folder and stored:
             check_same_run(folder.path, stored, manifest)
+            _check_same_tangents(folder.path, stored["manifold"], manifest["manifold"])
             manifest["points_a_part"] = stored["points_a_part"]
         elif folder:
             folder.write_manifest(manifest)
@@ -169,6 +170,7 @@ def _describe(
             "reach": reach if math.isfinite(reach) else str(reach),
             "reach_is_bound": is_bound,
             "moves_points": placed.moves_points,
+            "identity": placed.identity(),
         },
     }
 
@@ -188,6 +190,12 @@ def _parts(runner: Runner, placed: Placed, size: int, plan: RiskOptions) -> list
             stacklevel=3,
         )
     return parts
+
+
+def _check_same_tangents(folder: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
+    """Two manifolds can both pass through all the points. A released folder has no identity."""
+    if "identity" in stored and not same_identity(stored["identity"], wanted["identity"]):
+        raise other_work(folder, "run", "the manifold differs")
 
 
 def _check_same_points(folder: Path, stored: np.ndarray, feet: torch.Tensor) -> None:

@@ -1,5 +1,6 @@
 """Labelled sets that are held in memory for training."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from empirical._engine.ambient import default_device_for
 from empirical._errors import InputError, brief
 from empirical._inputs.data.files import ReadOptions, read_data
 from empirical._inputs.data.labels import encode_labels
-from empirical._inputs.data.source import Source, as_source
+from empirical._inputs.data.source import Source, as_source, in_order_of, places_of
 from empirical._work.fitting import as_floats, held_in_memory
 
 _PLANAR_LINES, _POINTS_A_LINE, _INNER_RADIUS = 25, 50, 5.0
@@ -26,24 +27,41 @@ class Examples(NamedTuple):
         return Examples(self.inputs[:count], self.labels[:count])
 
 
+class Names(NamedTuple):
+    """Those of a training set, by which a test set is read."""
+
+    classes: Sequence[Any] | None = None
+    columns: Sequence[str] | None = None
+
+
 def read_examples(path: Path, options: ReadOptions) -> Examples:
-    return _in_memory(read_data(path, options), path)
+    return in_memory(read_data(path, options), path)[0]
 
 
-def examples_for(network: nn.Module, inputs: Any, labels: Any) -> Examples:
+def examples_for(
+    network: nn.Module, inputs: Any, labels: Any, known: Names | None = None
+) -> tuple[Examples, Names]:
     """From the inputs and labels of a public function. `Examples` are taken as already fitted."""
     if isinstance(inputs, Examples):
-        return inputs
+        return inputs, Names()
     source = as_source(inputs) if labels is None else as_source(inputs).with_labels(labels)
-    return fitted_to(network, _in_memory(source, "the data"), "the data")
+    examples, names = in_memory(source, "the data", known)
+    return fitted_to(network, examples, "the data"), names
 
 
-def _in_memory(source: Source, name: object) -> Examples:
+def in_memory(source: Source, name: object, known: Names | None = None) -> tuple[Examples, Names]:
+    """With ``known``, the classes and the columns get the numbers that they have there."""
     if source.count == 0 or source.read_labels is None:
         raise InputError(f"No point in {name} is labelled. Training and accuracy need labels.")
-    rows, inputs = np.arange(source.count), held_in_memory(source)
-    labels, _ = encode_labels(source.read_labels(rows), rows, source.classes, None)
-    return Examples(inputs if inputs.dtype == torch.uint8 else inputs.float(), torch.tensor(labels))
+    rows, known = np.arange(source.count), known or Names()
+    labels, classes = encode_labels(source.read_labels(rows), rows, source.classes, None)
+    if known.classes and classes:
+        labels, classes = encode_labels(np.array(classes)[labels], rows, known.classes, None)
+    if None not in places_of(known.columns or (), source.columns or ()):
+        source = in_order_of(source, known.columns)
+    inputs = held_in_memory(source)
+    inputs = inputs if inputs.dtype == torch.uint8 else inputs.float()
+    return Examples(inputs, torch.tensor(labels)), Names(classes, source.columns)
 
 
 @torch.no_grad()

@@ -18,7 +18,7 @@ from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.forward import Forward
 from empirical._inputs.model.outputs import Convention
 from empirical._inputs.scaling import ALWAYS_SCALED
-from empirical._methods.train.data import Examples, examples_for
+from empirical._methods.train.data import Examples, Names, examples_for
 from empirical._methods.train.published import protocol_for
 from empirical._methods.train.regimes import Regime
 from empirical._methods.train.robustness import accuracies
@@ -37,12 +37,13 @@ class Training:
     losses: np.ndarray = field(repr=False)
     """One for each step."""
     notes: tuple[str, ...] = ()
+    _names: Names | None = field(default=None, repr=False)
 
     @own_torch_state()
     def accuracy(self, inputs: Any, labels: Any = None, *, attacked: int = 500) -> pd.DataFrame:
         """On all the points, and on the first ``attacked`` under PGD, noise and fog."""
         attacked, usual = check.whole("attacked", attacked, 0, 2**50), protocol_for(self.model)
-        examples = examples_for(self.model, inputs, labels)
+        examples, _ = examples_for(self.model, inputs, labels, self._names)
         return accuracies(self.model, examples, attacked, usual.noise, usual.attack)
 
 
@@ -93,10 +94,11 @@ def train(
         None if strength is None else check.real("strength", strength, 1e-12, 1e6),
     )
     objective = replace(objective, penalty=check.real("penalty", penalty, -1e6, 1e6))
-    examples = examples_for(network, inputs, labels)
+    examples, names = examples_for(network, inputs, labels)
     files = (file, file.with_suffix(".checkpoint")) if file else None
     losses = train_in_place(network, examples, recipe, objective, files, seed, executor, progress)
-    return Training(network, losses, (ALWAYS_SCALED,) * (examples.inputs.dtype == torch.uint8))
+    notes = (ALWAYS_SCALED,) * (examples.inputs.dtype == torch.uint8)
+    return Training(network, losses, notes, names)
 
 
 def network_for(model: Any, seed: int) -> nn.Module:

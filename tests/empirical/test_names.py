@@ -1,0 +1,119 @@
+"""Values stay with their columns and classes when a table comes in another order."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
+from torch import nn
+
+import empirical
+import heattheory as ht
+from empirical import InputError
+
+TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=list("abc"))
+MOVED = TABLE[list("cab")]
+
+
+def threshold_on(column, columns, level=0.0):
+    """Fitted on these columns, it predicts 1 where that one is above the level."""
+    model = LogisticRegression().fit(TABLE[list(columns)], TABLE[column] > 0)
+    model.classes_, model.intercept_ = np.arange(2), np.array([-level])
+    model.coef_ = np.array([[float(name == column) for name in columns]])
+    return model
+
+
+def test_mean_and_std_follow_their_columns():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(1, [1, 5], (200, 2)), columns=["a", "b"])
+    scaled = (frame - frame.mean()) / frame.std()
+    model = LogisticRegression().fit(scaled, scaled["a"] + scaled["b"] > 0)
+    exact = abs(model.decision_function(scaled[:2])) / np.linalg.norm(
+        model.coef_ / frame.std().values
+    )
+
+    def distances(columns, mean, std):
+        found = empirical.boundary_distance(model, frame[columns][:2], mean=mean, std=std)
+        return found.table["distance"].to_numpy()
+
+    mean, std = frame.mean(), frame.std()
+    for columns in (["a", "b"], ["b", "a"]):
+        assert distances(columns, mean[::-1], dict(std)) == pytest.approx(exact, rel=1e-3)
+    assert distances(["a", "b"], mean[::-1].rename(str.upper), std) == pytest.approx(
+        exact, rel=1e-3
+    )
+    for unnamed in (list(mean), torch.tensor(list(mean))):
+        with pytest.warns(empirical.MeasurementWarning, match="taken in the model's order"):
+            assert distances(["b", "a"], unnamed, std) == pytest.approx(exact, rel=1e-3)
+
+
+def test_wrong_points_have_the_table_s_order():
+    found = empirical.boundary_distance(threshold_on("a", "abc"), MOVED[:3])
+    assert found.points == pytest.approx(MOVED[:3].assign(a=0).to_numpy(), abs=1e-3)
+
+
+def test_stored_normals_are_not_mixed_with_those_of_another_order(tmp_path):
+    model, given = threshold_on("a", "abc"), {"normals": True, "rtol": 0.5, "out": tmp_path}
+    empirical.measure(model, TABLE[:1], **given)
+    with pytest.raises(InputError, match="columns or their order differ"):
+        empirical.measure(model, MOVED[:2], **given)
+
+
+def test_a_second_model_gets_its_own_columns():
+    first, labels = threshold_on("a", "abc"), (TABLE["a"] > 0).astype(int)
+
+    def eta(second):
+        found = empirical.compression_eta(first, second, TABLE, labels, time=0.01)
+        return found.mean.value
+
+    assert eta(threshold_on("a", "cab")) == eta(threshold_on("a", "ba")) == 0
+    assert eta(threshold_on("c", "cab")) > 0.3
+    with pytest.raises(InputError, match="fitted on the column 'c'"):
+        empirical.compression_eta(threshold_on("a", "ab"), first, TABLE, labels, time=0.01)
+
+
+def test_a_manifold_in_another_order_is_refused_or_warned_of():
+    model, flat = threshold_on("c", "abc", 0.1), MOVED[:4].assign(c=0)
+    with pytest.raises(InputError, match="Fit the manifold on the columns in the model's order"):
+        empirical.manifold_risks(model, PCA(2).fit(flat), flat, epsilon=0.2)
+    with pytest.warns(empirical.MeasurementWarning, match="in the model's order"):
+        assert empirical.manifold_risks(model, Plane(2), flat, epsilon=0.2).normal == 1
+
+
+class Plane(ht.Manifold):
+    dim, intrinsic_dim, reach = 3, 2, np.inf
+
+    def __init__(self, axis):
+        self.axis = axis
+
+    def project(self, points):
+        return np.where(np.arange(3) == self.axis, 0.0, points)
+
+
+def test_a_folder_refuses_another_manifold_through_the_same_points(tmp_path):
+    def normal_risk(axis):
+        points, model = np.outer([1.0, 2.0], [1, 0, 0]), lambda x: x[:, 1] - 0.1
+        given = {"epsilon": 0.2, "output": "logits", "out": tmp_path}
+        return empirical.manifold_risks(model, Plane(axis), points, **given).normal
+
+    assert normal_risk(1) == normal_risk(1) == 1
+    with pytest.raises(InputError, match="the manifold differs"):
+        normal_risk(2)
+
+
+def test_test_data_are_read_by_the_names_of_the_training_data(cli, tmp_path):
+    classes = np.arange(200) % 3
+    table = (0.3 * TABLE + 5 * np.eye(3)[classes]).astype(np.float32)
+    labels, later = np.array(["ant", "bee", "cat"])[classes], classes > 0
+    found = empirical.train(nn.Linear(3, 3), table, labels, epochs=40, rate=0.05)
+    test = table[list("cab")][later]
+    assert found.accuracy(test, labels[later], attacked=0)["accuracy"][0] == 1
+
+    table.assign(label=labels).to_csv(tmp_path / "train.csv", index=False)
+    test.assign(label=labels[later]).to_csv(tmp_path / "test.csv", index=False)
+    (tmp_path / "net.py").write_text("import torch\ndef Net(): return torch.nn.Linear(3, 3)\n")
+    options = ["--epochs", 40, "--rate", 0.05, "--attacked", 0, "--test", tmp_path / "test.csv"]
+    out = ["--out", tmp_path / "net.safetensors"]
+    code, said = cli("train", f"{tmp_path}/net.py:Net", tmp_path / "train.csv", *options, *out)[:2]
+    assert code == 0
+    assert "clean 133 100.00%" in " ".join(said.split())
