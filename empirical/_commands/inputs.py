@@ -17,6 +17,7 @@ from empirical._inputs.data.images import Framing
 from empirical._inputs.data.sentences import read_sentences
 from empirical._inputs.data.source import Provenance, Source
 from empirical._inputs.model.architectures import ARCHITECTURES
+from empirical._inputs.model.foreign import fitted_columns
 from empirical._inputs.model.hub import HubClassifier
 from empirical._inputs.model.loading import load_with_notes
 from empirical._inputs.model.tokens import has_tokenizer
@@ -240,7 +241,7 @@ class InputFlags(MachineFlags):
         table = TableOptions(
             self.label_column,
             self.decimal and one_of("--decimal", self.decimal, (".", ",")),
-            [str(name) for name in getattr(network, "feature_names_in_", ())],
+            fitted_columns(network),
             parse_names(self.columns) or (),
             self.header,
         )

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from empirical._errors import MeasurementWarning
-from empirical._inputs.data.source import Source, as_array, places_of
+from empirical._inputs.data.source import Source, are_in_place, as_array, places_of
 
 
 def matched_by_name(given: Mapping[str, Any], source: Source) -> dict[str, Any]:
@@ -18,9 +18,7 @@ def matched_by_name(given: Mapping[str, Any], source: Source) -> dict[str, Any]:
             continue
         named = list(values.items()) if isinstance(values, Mapping | pd.Series) else []
         places = places_of(source.columns, [str(key) for key, _ in named])
-        is_moved = source.is_reordered or any(
-            place not in (None, k) for k, place in enumerate(places)
-        )
+        is_moved = source.is_reordered or not are_in_place(places)
         if None not in places:
             matched[name] = [named[place][1] for place in places]
         elif is_moved and as_array(values, name).size > 1:

@@ -40,7 +40,7 @@ class BoundaryDistances:
     points: np.ndarray = field(repr=False)
     """The nearest wrong point found for each input, in its shape; NaN where there is none.
 
-    A table's columns keep their order, without any that a scikit-learn model was not fitted on.
+    A table's columns are in the order in which the model takes them. `frame` has your order.
     """
     notes: tuple[str, ...] = ()
     """What was inferred about the model and the data."""
@@ -97,9 +97,7 @@ def boundary_distance(
     frame = None
     if (source := problem.source).columns:
         frame = source.as_frame(points).where(table["distance"].notna(), axis=0)
-        if source.order is not None:
-            users_order = np.argsort(source.order)
-            frame, points = frame.iloc[:, users_order], points[:, users_order]
+        frame = frame if source.order is None else frame.iloc[:, np.argsort(source.order)]
     return BoundaryDistances(table, points, problem.notes, frame)
 
 

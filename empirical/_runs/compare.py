@@ -162,7 +162,7 @@ def _what_to_compare(runs: list[Any]) -> tuple[str, list[_Key]]:
             raise InputError("The surveys share no σ. Give them the same sigma= (--sigma).")
         return "equal σ", [(name, sigma) for sigma in sorted(shared) for name in CURVES]
     points = [points_of(run) for run in runs]
-    radii = pd.concat([rows_with(run, "psi")["radius"] for run in runs], axis=1)
+    radii = pd.concat([_radii(run) for run in runs], axis=1).dropna(thresh=2)
     volumes = {run.manifest["settings"]["volume"] for run in runs}
     if len(volumes) == 1 and None not in volumes:
         at = "equal volume"
@@ -173,6 +173,15 @@ def _what_to_compare(runs: list[Any]) -> tuple[str, list[_Key]]:
     if len({run.manifest["dim"] for run in runs}) > 1:  # A radius is σ√n, so it grows with n.
         names = ["deviation" if name == "radius" else name for name in names]
     return at, [(name, np.nan) for name in names]
+
+
+def _radii(run: Measurement) -> pd.Series:
+    """Without those at which a search for the volume ended in vain."""
+    was_searched = run.manifest["settings"]["volume"] is not None
+    rows = (
+        rows_with(run, "psi").droplevel("label") if was_searched else run.table.set_index("index")
+    )
+    return rows["radius"]
 
 
 def _values_of(group: list[Any], keys: list[_Key]) -> _Values:

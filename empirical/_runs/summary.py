@@ -139,12 +139,12 @@ def mean_saturation(rows: pd.DataFrame) -> Estimate | None:
 
 
 def left_out(table: pd.DataFrame) -> list[str]:
-    """It has no symbols, so it can open a report."""
+    """A sentence on the points that have no boundary, if there are any."""
     if not (count := (table["status"] == Status.NO_BOUNDARY).sum()):
         return []
     return [
-        f"The figures for the noise, the error and the saturation leave out {count:,} of "
-        f"{len(table):,} points, at which too little was wrong. Those are often the most robust."
+        f"Apart from any distance, these values leave out {count:,} of {len(table):,} points, "
+        "which have the status no_boundary. Such points are often the most robust."
     ]
 
 

@@ -103,6 +103,11 @@ class Problem:
     def dim(self) -> int:
         return int(np.prod(self.point_shape))
 
+    @property
+    def columns(self) -> Sequence[str]:
+        """The names of a point's coordinates, from the table or else from the model."""
+        return self.source.columns or fitted_columns(self.model)
+
     def point(self, position: int) -> np.ndarray:
         return self.source.points(np.array([position]))[0]
 

@@ -47,9 +47,10 @@ def test_mean_and_std_follow_their_columns():
             assert distances(["b", "a"], unnamed, std) == pytest.approx(exact, rel=1e-3)
 
 
-def test_wrong_points_have_the_table_s_order():
+def test_wrong_points_have_the_model_s_order_and_their_frame_the_table_s():
     found = empirical.boundary_distance(threshold_on("a", "abc"), MOVED[:3])
-    assert found.points == pytest.approx(MOVED[:3].assign(a=0).to_numpy(), abs=1e-3)
+    assert found.points == pytest.approx(TABLE[:3].assign(a=0).to_numpy(), abs=1e-3)
+    assert found.frame.to_numpy() == pytest.approx(MOVED[:3].assign(a=0).to_numpy(), abs=1e-3)
 
 
 def test_stored_normals_are_not_mixed_with_those_of_another_order(tmp_path):
@@ -70,12 +71,18 @@ def test_a_second_model_gets_its_own_columns():
     assert eta(threshold_on("c", "cab")) > 0.3
     with pytest.raises(InputError, match="fitted on the column 'c'"):
         empirical.compression_eta(threshold_on("a", "ab"), first, TABLE, labels, time=0.01)
+    renamed = threshold_on("a", "abc")
+    renamed.feature_names_in_ = np.array(["a", "b", "c_rounded"], object)
+    assert eta(renamed) == 0
+    with pytest.warns(empirical.MeasurementWarning, match="second model gets them in the model's"):
+        empirical.compression_eta(first, lambda x: x[:, 0], MOVED, labels, time=0.01)
 
 
 def test_a_manifold_in_another_order_is_refused_or_warned_of():
     model, flat = threshold_on("c", "abc", 0.1), MOVED[:4].assign(c=0)
-    with pytest.raises(InputError, match="Fit the manifold on the columns in the model's order"):
-        empirical.manifold_risks(model, PCA(2).fit(flat), flat, epsilon=0.2)
+    for inputs in (flat, flat[list("abc")].to_numpy()):
+        with pytest.raises(InputError, match="Fit the manifold on the columns in the model's"):
+            empirical.manifold_risks(model, PCA(2).fit(flat), inputs, epsilon=0.2)
     with pytest.warns(empirical.MeasurementWarning, match="in the model's order"):
         assert empirical.manifold_risks(model, Plane(2), flat, epsilon=0.2).normal == 1
 
@@ -108,6 +115,9 @@ def test_test_data_are_read_by_the_names_of_the_training_data(cli, tmp_path):
     found = empirical.train(nn.Linear(3, 3), table, labels, epochs=40, rate=0.05)
     test = table[list("cab")][later]
     assert found.accuracy(test, labels[later], attacked=0)["accuracy"][0] == 1
+    assert found.accuracy(table, np.char.add(labels, "s"), attacked=0)["accuracy"][0] == 1
+    with pytest.raises(InputError, match="lack the column 'b'"):
+        found.accuracy(test.rename(columns={"b": "beta"}), labels[later])
 
     table.assign(label=labels).to_csv(tmp_path / "train.csv", index=False)
     test.assign(label=labels[later]).to_csv(tmp_path / "test.csv", index=False)

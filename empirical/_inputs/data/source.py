@@ -1,5 +1,6 @@
 """Data that can be read a few points at a time, and the objects in memory that become it."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ import scipy.sparse
 import torch
 from torch.utils import data as torch_data
 
-from empirical._errors import InputError, brief
+from empirical._errors import InputError, MeasurementWarning, brief
 
 Reader: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
@@ -199,6 +200,22 @@ def places_of(wanted: Sequence[str], names: Sequence[str]) -> list[Any]:
     loose = {name.strip().lower(): k for k, name in enumerate(names)}
     exact = {name: k for k, name in enumerate(names)}
     return [exact.get(name, loose.get(name.strip().lower())) for name in wanted]
+
+
+def are_in_place(places: Sequence[int | None]) -> bool:
+    """Whether each name that `places_of` found is where it is wanted, so that positions will do."""
+    return all(place in (None, k) for k, place in enumerate(places))
+
+
+def warn_if_reordered(source: Source, receiver: str) -> None:
+    """For something that gets the model's columns and has no names by which to check them."""
+    if source.is_reordered:
+        warnings.warn(
+            f"The table's columns are not in the order that the model was fitted on. {receiver} "
+            f"gets them in the model's order, which is {listed(source.columns or ())}.",
+            MeasurementWarning,
+            stacklevel=6,
+        )
 
 
 def in_order_of(source: Source, wanted: Sequence[str] | None) -> Source:

@@ -11,7 +11,7 @@ from torch import nn
 
 from empirical._engine.keys import Keys, host_generator
 from empirical._errors import InputError
-from empirical._inputs.data.source import places_of
+from empirical._inputs.data.source import are_in_place, places_of, warn_if_reordered
 from empirical._inputs.model.adapter import adapt
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import flush_tiny_weights, private_copy
@@ -60,10 +60,12 @@ class Setting(Runner):
 
     def _columns_for(self, other: Any) -> Decoder | None:
         """What gives a second scikit-learn model the columns on which it was fitted."""
-        ours = self.problem.source.columns or fitted_columns(self.problem.model)
-        wanted = fitted_columns(other)
-        places = places_of(wanted, ours)
-        if all(place is None for place in places):
+        if not (wanted := fitted_columns(other)):
+            warn_if_reordered(self.problem.source, "The second model")
+        places = places_of(wanted, self.problem.columns)
+        if not wanted or (
+            None in places and are_in_place(places) and len(wanted) == self.problem.dim
+        ):
             return None
         if None in places:
             raise InputError(

@@ -1,6 +1,5 @@
 """A model, its data and their manifold, checked together."""
 
-import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,8 +9,8 @@ import torch
 
 from empirical._engine.arrays import blocks
 from empirical._engine.devices import there_or_on_cpu, with_float64
-from empirical._errors import InputError, MeasurementWarning
-from empirical._inputs.data.source import listed, places_of
+from empirical._errors import InputError
+from empirical._inputs.data.source import are_in_place, listed, places_of, warn_if_reordered
 from empirical._inputs.model.foreign import fitted_columns
 from empirical._methods.manifold.autoencoder import geometry_of
 from empirical._methods.manifold.geometry import ExactGeometry, Geometry
@@ -71,20 +70,14 @@ def place(problem: Problem, manifold: Any, project: bool) -> Placed:
 
 def _check_columns(problem: Problem, manifold: Any) -> None:
     """The manifold gets the columns in the order in which the model does."""
-    ours, wanted = problem.source.columns, fitted_columns(manifold)
-    places = places_of(wanted, ours or ())
-    if None not in places and places != sorted(places):
+    places = places_of(wanted := fitted_columns(manifold), problem.columns)
+    if not are_in_place(places):
         raise InputError(
             f"The manifold was fitted on the columns {listed(wanted)}, and the model gets them as "
-            f"{listed(ours or ())}. Fit the manifold on the columns in the model's order."
+            f"{listed(problem.columns)}. Fit the manifold on the columns in the model's order."
         )
-    if problem.source.is_reordered and not wanted:
-        warnings.warn(
-            "The table's columns are not in the order that the model was fitted on. The manifold "
-            f"gets them in the model's order, which is {listed(ours or ())}.",
-            MeasurementWarning,
-            stacklevel=5,
-        )
+    if not wanted or None in places:
+        warn_if_reordered(problem.source, "The manifold")
 
 
 def _check_on_manifold(placed: Placed) -> None:

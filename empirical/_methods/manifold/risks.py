@@ -193,7 +193,7 @@ def _parts(runner: Runner, placed: Placed, size: int, plan: RiskOptions) -> list
 
 
 def _check_same_tangents(folder: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
-    """Two manifolds can both pass through all the points. A released folder has no identity."""
+    """Two manifolds can both pass through all the points. An older folder has no identity."""
     if "identity" in stored and not same_identity(stored["identity"], wanted["identity"]):
         raise other_work(folder, "run", "the manifold differs")
 

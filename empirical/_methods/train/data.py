@@ -1,5 +1,6 @@
 """Labelled sets that are held in memory for training."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from empirical._engine.ambient import default_device_for
 from empirical._errors import InputError, brief
 from empirical._inputs.data.files import ReadOptions, read_data
 from empirical._inputs.data.labels import encode_labels
-from empirical._inputs.data.source import Source, as_source, in_order_of, places_of
+from empirical._inputs.data.source import Source, are_in_place, as_source, in_order_of, places_of
 from empirical._work.fitting import as_floats, held_in_memory
 
 _PLANAR_LINES, _POINTS_A_LINE, _INNER_RADIUS = 25, 50, 5.0
@@ -28,7 +29,7 @@ class Examples(NamedTuple):
 
 
 class Names(NamedTuple):
-    """Those of a training set, by which a test set is read."""
+    """The names of a training set's classes and columns, by which a test set is read."""
 
     classes: Sequence[Any] | None = None
     columns: Sequence[str] | None = None
@@ -56,8 +57,11 @@ def in_memory(source: Source, name: object, known: Names | None = None) -> tuple
     rows, known = np.arange(source.count), known or Names()
     labels, classes = encode_labels(source.read_labels(rows), rows, source.classes, None)
     if known.classes and classes:
-        labels, classes = encode_labels(np.array(classes)[labels], rows, known.classes, None)
-    if None not in places_of(known.columns or (), source.columns or ()):
+        places = places_of(*([str(name) for name in each] for each in (classes, known.classes)))
+        if not are_in_place(places):
+            unseen = itertools.count(len(known.classes))
+            labels = np.array([next(unseen) if k is None else k for k in places])[labels]
+    if not are_in_place(places_of(known.columns or (), source.columns or ())):
         source = in_order_of(source, known.columns)
     inputs = held_in_memory(source)
     inputs = inputs if inputs.dtype == torch.uint8 else inputs.float()
