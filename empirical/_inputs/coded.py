@@ -23,6 +23,7 @@ def with_coded_columns(source: Source, estimator: Any) -> Source:
     rows = source.points(evenly_spaced(source.count, _ROWS)).astype(np.float64)
     if rows.ndim != 2 or (source.divisor or 1) > 1:
         return source
+    rows = _with_rare_values(rows, source)
     names = source.columns or [f"feature {k}" for k in range(rows.shape[1])]
     model = ScikitModel(estimator, lambda points: decoded(points, names, source.categories))
     is_whole = ((rows == rows.round()) | np.isnan(rows)).all(axis=0) & ~source.is_category
@@ -41,6 +42,23 @@ def with_coded_columns(source: Source, estimator: Any) -> Source:
 
     categories = {names[k]: pd.Series(known) for k, known in zip(coded, values, strict=True)}
     return replace(source, read=read, columns=names, categories={**source.categories, **categories})
+
+
+def _with_rare_values(rows: np.ndarray, source: Source) -> np.ndarray:
+    """Add a row with another value for each constant column.
+
+    An encoder may treat one category as it treats unknown values, and then only the others jump.
+    """
+    constant = np.flatnonzero((rows == rows[0]).all(axis=0))
+    for part in blocks(source.count, _CHUNK_ROWS):
+        if not len(constant):
+            break
+        points = source.points(part)
+        differs = (points[:, constant] != rows[0, constant]) & ~np.isnan(points[:, constant])
+        found = differs.any(axis=0)
+        rows = np.vstack([rows, points[np.unique(differs.argmax(axis=0)[found])]])
+        constant = constant[~found]
+    return rows
 
 
 def _coded(model: ScikitModel, rows: np.ndarray, columns: Integers) -> list[int]:

@@ -59,6 +59,11 @@ class FittedNoise:
         """Of the values that belong to this point alone."""
         return _digest(self._own(position)).encode() if self.is_per_point else b""
 
+    @property
+    def digest_of_all(self) -> str | None:
+        """Of all the points' own values, if they have any."""
+        return _digest(self.values) if self.is_per_point and self.values is not None else None
+
     def _own(self, position: int) -> np.ndarray:
         assert self.values is not None
         return self.values[position]

@@ -11,10 +11,12 @@ from scipy import stats
 from empirical._errors import InputError
 from empirical._report.canvas import as_label, canvas, log_axis, mark_reference, name_rows
 from empirical._runs.comparison import (
+    NEED_NO_TAU,
     QUANTITIES,
     by_group,
     paired_logs,
     points_of,
+    rows_with,
     same_points,
 )
 from empirical._runs.flat import saturation_exponent
@@ -43,12 +45,14 @@ def distribution(runs: Runs, quantity: str = "tau", *, ax: Any = None) -> Figure
 def draw_distribution(axes: Any, named: dict[str, Any], quantity: str) -> None:
     drawn = False
     for place, run in enumerate(named.values()):
-        rows = points_of(run)
+        with_tau = points_of(run)
+        rows = rows_with(run, quantity) if quantity in NEED_NO_TAU else with_tau
         if quantity not in rows or (rows := rows.dropna(subset=quantity)).empty:
             continue
         _strip(axes, place, rows[quantity])
         _box(axes, place, rows[quantity])
-        if (flat := _flat_value(rows, quantity)) is not None:
+        # The flat ψ follows from μ, so it says nothing of the points that have none.
+        if len(rows) <= len(with_tau) and (flat := _flat_value(with_tau, quantity)) is not None:
             axes.vlines(flat, place - 0.5, place + 0.5, "black", "--", linewidth=1)
         drawn = True
     if not drawn:
@@ -152,11 +156,13 @@ def heat_signature(result: HittingProbabilities, *, ax: Any = None) -> Figure:
         raise InputError("heat_signature needs the result of hitting_probability.")
     with style():
         figure, axes = canvas(ax)
-        points = result.table.sort_values("time").groupby("index")
-        for index, rows in points:
+        points = result.table.sort_values("time").groupby(
+            list(result.table.filter(["index", "space"]))
+        )
+        for (index, *space), rows in points:
             reach = [rows["psi"] - rows["psi_low"], rows["psi_high"] - rows["psi"]]
             bars = axes.errorbar(rows["time"], rows["psi"], reach, marker=".")
-            bars.set_label(f"point {index}")
+            bars.set_label(", ".join([f"point {index}", *space]))
             axes.plot(rows["time"], rows["psi_upper"], "v", color=bars[0].get_color())
         axes.set(xscale="log", yscale="log", xlabel="time t", ylabel="ψ (▼ an upper bound)")
         if len(points) <= 8:

@@ -44,9 +44,14 @@ def heat_on_grid(classes: np.ndarray, spacing: float, time: float) -> np.ndarray
 def heat_map(
     run: RunLike, *, time: float | Sequence[float] | None = None, ax: Any = None
 ) -> Figure:
-    """ψ over the plane, for a run folder of planar data. By default at the run's median time."""
+    """ψ over the plane, for a run folder of planar data. By default at the run's median time.
+
+    If the run has a ``target``, ψ is the chance of reaching any of those classes.
+    """
     result = _planar_run(run)
     grid, extent = result.pictures["grid"], result.pictures["extent"]
+    target = result.manifest["settings"]["target"]
+    is_wrong = np.isin(grid, target or [])
     times = numbers("time", result.table["time"].median() if time is None else time, positive=True)
     if ax is not None and np.size(ax) != len(times):
         raise InputError(f"There are {len(times)} times. Give ax one set of axes for each.")
@@ -55,7 +60,8 @@ def heat_map(
             ax = new_figure(len(times), width=4.8 if len(times) == 1 else 3.6)[1]
         figure = (panels := list(np.ravel(ax)))[0].get_figure(root=True)
         for axes, moment in zip(panels, times, strict=True):
-            heat = heat_on_grid(grid, (extent[1] - extent[0]) / len(grid), moment)
+            spacing = (extent[1] - extent[0]) / len(grid)
+            heat = np.maximum(heat_on_grid(is_wrong if target else grid, spacing, moment), is_wrong)
             image = axes.imshow(heat, origin="lower", extent=tuple(extent), vmin=0, vmax=1)
             axes.set_title(f"t = {moment:.3g}")
             axes.grid(False)

@@ -283,6 +283,8 @@ def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Ite
     for name in ("noise", "steps", "bounds", "target"):
         if _differ(runs, name):
             yield f"The runs differ in their setting of {name}, which also changes these values."
+    if not _differ(runs, "noise") and (doubt := _doubt_about_noise(runs)):
+        yield f"{doubt}, so the ratios do not say which model is more robust."
     stepped = [run.table["steps"].notna().mean() for run in runs if isinstance(run, Survey)]
     if stepped and np.ptp(stepped) > _ALIKE_IN_STEPS:
         yield (
@@ -301,7 +303,20 @@ def _can_be_ranked(runs: list[Any]) -> bool:
     """Whether they face the same errors in the same units. Each model scales its own layers."""
     in_layer = (runs[0].manifest["settings"].get("noise") or {}).get("kind") == "layer"
     units = {run.manifest["units"] for run in runs}
-    return len(units) == 1 and not (in_layer or _differ(runs, "noise") or _differ(runs, "target"))
+    differ = _differ(runs, "noise") or _differ(runs, "target") or _doubt_about_noise(runs)
+    return len(units) == 1 and not (in_layer or differ)
+
+
+def _doubt_about_noise(runs: list[Any]) -> str:
+    """How runs with the same setting of noise can still have faced different noise."""
+    if len({run.manifest.get("noise_digest") for run in runs} - {None}) > 1:
+        return "The runs were given different arrays of noise for their points"
+    # A run on an array has no entries, and all its features move. An older run does not say.
+    flags = [run.manifest["stays_fixed"] for run in runs if "stays_fixed" in run.manifest]
+    for name in (name for each in flags for name, is_fixed in each.items() if is_fixed):
+        if any(not each or each.get(name) is False for each in flags):
+            return f"The column {name!r} stays fixed in some runs and moves in others"
+    return ""
 
 
 def _differ(runs: list[Any], setting: str) -> bool:

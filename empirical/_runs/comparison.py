@@ -32,7 +32,7 @@ QUANTITIES = {
     "distance": "distance to the boundary",
     "isoperimetric_saturation": "isoperimetric saturation",
 }
-_NEED_NO_TAU = ("psi", "gamma", "distance")
+NEED_NO_TAU = ("psi", "gamma", "distance")
 
 
 def points_of(run: Measurement) -> pd.DataFrame:
@@ -67,7 +67,7 @@ def same_points(first: RunResult, second: RunResult) -> bool:
 def rows_with(run: Measurement, quantity: str) -> pd.DataFrame:
     """The rows that have a usable value of the quantity, by index and label."""
     # A ball with nothing wrong in it has no τ. Such points are the most robust, so they must count.
-    if quantity in _NEED_NO_TAU:
+    if quantity in NEED_NO_TAU:
         rows = run.table[run.table["status"].isin(TRUSTED)].set_index("index")
     else:
         rows = points_of(run)

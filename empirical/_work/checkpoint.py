@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from empirical._store.files import reading_stored, write_whole
-from empirical._store.identity import check_format, check_same, other_work
+from empirical._store.identity import check_format, check_same, other_work, same_identity
 
 FORMAT, FORMAT_VERSION = "heattheory-checkpoint", 1
 Tensors = dict[str, torch.Tensor]
@@ -29,10 +29,15 @@ class Checkpoint:
     """What must be the same for a training to go on from this file."""
     identify: Callable[[], dict[str, Any] | None]
     """The model's identity at its present weights, which shows a change in its code."""
+    bounds: list[Any] | None = None
+    manifold: dict[str, Any] | None = None
+    """The range, and the identity of the manifold, that attacks keep to. Older files lack both."""
 
     def save(self, state: Tensors) -> None:
         stamp = {"format": FORMAT, "format_version": str(FORMAT_VERSION)}
         records = {"identity": json.dumps(self.settings), "model": json.dumps(self.identify())}
+        if self.manifold:
+            records["attacks"] = json.dumps({"bounds": self.bounds, "manifold": self.manifold})
         save_tensors(self.path, state, stamp | records)
 
     def restore(self, load: Callable[[Tensors], None]) -> None:
@@ -45,6 +50,11 @@ class Checkpoint:
             state = safetensors.torch.load_file(self.path)
         check_format(self.path, metadata, FORMAT, FORMAT_VERSION)
         check_same(self.path, "training", json.loads(metadata["identity"]), self.settings)
+        if self.manifold and (attacks := json.loads(metadata.get("attacks", "null"))):
+            others = ["the manifold differs"] * (
+                not same_identity(attacks["manifold"], self.manifold)
+            )
+            check_same(self.path, "training", attacks, {"bounds": self.bounds}, others=others)
         try:
             load(state)
         except RuntimeError as error:

@@ -57,7 +57,8 @@ def describe_run(
     problem: Problem, settings: dict[str, Any], stored: dict[str, Any] | None
 ) -> dict[str, Any]:
     """Enough to report a run, and to recognise it again."""
-    model, classifier, provenance = problem.model, problem.classifier, problem.source.provenance
+    model, classifier, source = problem.model, problem.classifier, problem.source
+    provenance = source.provenance
     identity = identity_of(problem.before_split or problem, stored and stored["model"])
     calling = {name: getattr(problem.options, name) for name in ("output", "mean", "std")}
     calling["bounds"] = bounds_record(problem.options.bounds)
@@ -82,6 +83,8 @@ def describe_run(
         "dim": problem.noise_dim or problem.dim,
         "point_count": problem.source.count,
         "features": list(problem.source.given_columns or problem.source.columns or ()) or None,
+        "stays_fixed": {name: name in source.categories for name in source.columns or ()},
+        "noise_digest": problem.noise and problem.noise.digest_of_all,
         "noise_shape": list(
             problem.layer_shape or given_shape(problem.source, problem.point_shape)
         ),

@@ -17,6 +17,7 @@ from empirical._engine.ambient import default_device_for
 from empirical._engine.devices import move, narrowed_to
 from empirical._engine.memory import is_out_of_memory
 from empirical._errors import InputError, brief
+from empirical._inputs.bounds import bounds_record
 from empirical._inputs.data.source import Source
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import private_copy
@@ -118,6 +119,7 @@ def fit(
     seed: int = 0,
     checkpoint: Path | None = None,
     classifier: Classifier | None = None,
+    manifold: dict[str, Any] | None = None,
     executor: Any = None,
     progress: bool = False,
 ) -> np.ndarray:
@@ -126,6 +128,7 @@ def fit(
     With ``checkpoint`` the same call resumes, and returns at once if it has finished. The file is
     refused if the recipe, seed, data or first weights differ, or the loss where it is a dataclass.
     Given a ``classifier`` that calls this model, it is also refused if the model's scores differ.
+    Given the identity of a ``manifold``, it is refused if that or the classifier's bounds differ.
     An ``executor`` takes the steps on one of its workers, and the state is saved here.
     """
     trainer = _Trainer(model, inputs, targets, recipe, loss, seed, _SAVE_INTERVAL)
@@ -144,7 +147,8 @@ def fit(
             "data": digest_of([inputs, targets]),
             "first weights": digest_of(model.state_dict().values()),
         }
-        store = Checkpoint(checkpoint, settings, identify)
+        bounds = bounds_record(classifier.forward.bounds) if classifier else None
+        store = Checkpoint(checkpoint, settings, identify, bounds, manifold)
         store.restore(trainer.load)
 
     lock = sole_writer(checkpoint) if checkpoint and trainer.left else nullcontext()

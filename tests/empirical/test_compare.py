@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from scipy import special, stats
 
 import empirical
+import heattheory as ht
 from empirical import InputError, plots
 from empirical._runs.compare import _geometric_mean
 
@@ -204,3 +205,46 @@ def test_a_summary_and_a_report_say_that_the_most_robust_points_are_left_out(tmp
     for text in (run.summary(), page):
         assert "leave out 3 of 5 points" in text
         assert "median distance of 10," in text
+
+
+def test_runs_with_other_noise_at_each_point_are_not_ranked():
+    def run_at(scale, shift=0.0):
+        noise = empirical.Noise.scaled(np.full(POINTS.shape, scale))
+        given = {"volume": 0.1, "rtol": 0.3, "output": "logits", "noise": noise}
+        return empirical.measure(plane(shift), POINTS, **given)
+
+    first = run_at(1.0)
+    assert "so it is more robust" in empirical.compare([first, run_at(1.0, 5)]).summary()
+    halved = empirical.compare([first, run_at(0.5)]).summary()
+    assert "so it is" not in halved
+    assert "different arrays of noise" in halved
+
+
+def test_a_distribution_of_psi_has_the_points_without_a_tau():
+    distances = np.array([1, 1, 3, 3, 3])
+    run = empirical.measure(
+        plane(), np.outer(distances, -np.eye(8)[0]), radius=8**0.5, rtol=0.2, output="logits"
+    )
+    drawn = plots.distribution(run, "psi").axes[0].collections[0].get_offsets()[:, 0]
+    assert run.table["tau"].count() == 2
+    assert list(drawn) == pytest.approx(run.table["psi"].tolist())
+
+
+def test_a_heat_map_counts_only_the_target(tmp_path):
+    def scores(x):
+        return np.column_stack([0 * x[:, 0], x[:, 1] - 0.2, 1e3 * (x[:, 0] - 1)])
+
+    points = np.array([[0.0, 0.0], [-2, -2], [0.5, 2]])
+    run = empirical.measure(scores, points, target=2, radius=2.0, rtol=0.5, out=tmp_path)
+    image = plots.heat_map(run, time=1).axes[0].images[0]
+    (left, right, bottom, top), heat = image.get_extent(), image.get_array()
+    row, column = (int(len(heat) * -a / (b - a)) for a, b in ((bottom, top), (left, right)))
+    assert heat[row, column] == pytest.approx(2 * special.ndtr(-1), abs=0.03)
+
+
+def test_a_heat_signature_keeps_the_tangent_and_the_normal_space_apart():
+    found = empirical.confined_hitting_probability(
+        plane(1.5), ht.Circle(), [[0.6, 0.8]], time=[1, 2], rtol=0.3, output="logits"
+    )
+    labels = plots.heat_signature(found).axes[0].get_legend_handles_labels()[1]
+    assert labels == ["point 0, normal", "point 0, tangent"]

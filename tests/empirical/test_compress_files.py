@@ -199,3 +199,13 @@ def test_an_unfinished_folder_is_named(tmp_path):
     (tmp_path / "copy" / "bound.parquet").write_bytes(b"")
     with pytest.raises(empirical.InputError, match="damaged"):
         sections(tmp_path / "copy")
+
+
+def test_a_layer_that_is_used_twice_can_be_fine_tuned():
+    torch.manual_seed(0)
+    shared, points = nn.Linear(8, 8), torch.randn(300, 8)
+    model = nn.Sequential(shared, nn.ReLU(), shared, nn.Linear(8, 2))
+    plain, tuned = (empirical.compress(model, points, keep=0.5, epochs=k).model for k in (0, 2))
+    assert tuned[0] is tuned[2]
+    assert not tuned[0].weight[plain[0].weight == 0].any()
+    assert not torch.equal(tuned[0].weight, plain[0].weight)

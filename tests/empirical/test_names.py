@@ -1,11 +1,14 @@
-"""Values stay with their columns and classes when a table comes in another order."""
+"""Values stay with their columns, classes and manifolds."""
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 
 import empirical
@@ -127,3 +130,33 @@ def test_test_data_are_read_by_the_names_of_the_training_data(cli, tmp_path):
     code, said = cli("train", f"{tmp_path}/net.py:Net", tmp_path / "train.csv", *options, *out)[:2]
     assert code == 0
     assert "clean 133 100.00%" in " ".join(said.split())
+
+
+def test_a_checkpoint_refuses_another_manifold_or_other_bounds(tmp_path):
+    points = np.outer(np.linspace(0.1, 0.9, 8), [1, 0, 0]).astype(np.float32)
+    model = nn.Linear(3, 2)
+
+    def trained(axis, **more):
+        given = {"epsilon": 2, "epochs": 1, "out": tmp_path / "checkpoint"} | more
+        return empirical.train_against(model, Plane(axis), points, [0, 1] * 4, **given).weight
+
+    assert torch.equal(trained(1), trained(1))
+    with pytest.raises(InputError, match="the manifold differs"):
+        trained(2)
+    with pytest.raises(InputError, match="bounds is"):
+        trained(1, bounds=(-100, 100))
+
+
+@pytest.mark.filterwarnings("ignore:Found unknown categories")
+def test_a_rare_category_stays_fixed_and_a_comparison_says_so():
+    table = TABLE.assign(c=(np.arange(200) == 1).astype(int))
+    encoder = OneHotEncoder(drop="first", handle_unknown="ignore")
+    encoded = make_column_transformer((encoder, ["c"]), remainder="passthrough")
+    models = {"plain": LogisticRegression(), "coded": make_pipeline(encoded, LogisticRegression())}
+    runs = {
+        name: empirical.survey(model.fit(table, table["a"] > 0), table, sigma=1)
+        for name, model in models.items()
+    }
+    assert runs["coded"].manifest["stays_fixed"] == {"a": False, "b": False, "c": True}
+    assert "'c' stays fixed in some runs and moves in others" in empirical.compare(runs).summary()
+    assert "stays fixed" not in empirical.compare([runs["coded"]] * 2).summary()

@@ -1,6 +1,7 @@
 """Fine-tune a thinned network: first its kept weights, then their rounding to a few values."""
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import nn
@@ -38,8 +39,17 @@ def retrain(
         return weight * masks[name].to(weight.device)
 
     def loss(model: nn.Module, batch: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        state = {name: used(name, model.get_parameter(name)) for name in masks}
-        masked = replace(forward, model=lambda x: functional_call(model, state, (x,)))
+        masked_weights = {
+            id(weight := model.get_parameter(name)): used(name, weight) for name in masks
+        }
+        # Each layer is named once. torch's own tying fails to restore a layer that is used twice.
+        state = {
+            name: masked_weights[id(weight)]
+            for prefix, layer in model.named_modules()
+            for name, weight in layer.named_parameters(prefix, recurse=False)
+            if id(weight) in masked_weights
+        }
+        masked = replace(forward, model=partial(functional_call, model, state, tie_weights=False))
         scores = torch.as_tensor(masked(batch.flatten(1)))
         return nn.functional.cross_entropy(convention.logits(scores), labels)
 

@@ -17,7 +17,7 @@ import pandas as pd
 import torch
 
 from empirical._engine.ambient import measuring
-from empirical._engine.arrays import Integers, blocks
+from empirical._engine.arrays import Integers, blocks, evenly_spaced
 from empirical._engine.devices import full_precision
 from empirical._engine.keys import Keys, child, children, normals, point_keys
 from empirical._engine.walks import walk
@@ -129,7 +129,7 @@ def sensitivity_of(
     def start_at(places: Integers) -> Batch:
         return setting.problem.batch(positions[places])
 
-    pilots = [start_at(place) for place in blocks(min(len(positions), _PILOT_POINTS), 1)]
+    pilots = [start_at(place) for place in evenly_spaced(len(positions), _PILOT_POINTS)[:, None]]
     for name, cut in chosen_cuts(cuts, layers).items():
         own = child(key, number := list(cuts).index(name))
         moment = time or _pilot_time(cut, pilots, child(own, 0))

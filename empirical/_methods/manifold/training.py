@@ -138,7 +138,7 @@ def train_against(
             problem = prepare(model, inputs, labels, calling, needs_scores=True)
         if problem.accuracy is None:
             raise InputError("Training needs labels. Pass them, or a data set that has its own.")
-        geometry = place(problem, manifold, project).geometry
+        geometry = (placed := place(problem, manifold, project)).geometry
         trained = trainable_copy(model, problem.classifier.device)
         forward = replace(problem.classifier.forward, model=trained)
         # An untrained model may have been flat at the probes.
@@ -152,6 +152,7 @@ def train_against(
             seed=seed,
             checkpoint=checkpoint_file(out, checkpoint),
             classifier=classifier,
+            manifold=placed.identity(),
             executor=executor,
             progress=progress,
         )
