@@ -1,19 +1,21 @@
 """The MODEL and DATA of a command, with the options that say how to read them."""
 
 import hashlib
+import warnings
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 from typer import Argument, Option
 
 from empirical._commands.selection import parse_bounds, parse_names, parse_numbers, parse_points
-from empirical._errors import InputError
+from empirical._errors import InputError, MeasurementWarning
 from empirical._inputs.data.columns import TableOptions
 from empirical._inputs.data.files import TABLE_SUFFIXES, ReadOptions, read_data, with_labels_from
-from empirical._inputs.data.images import Framing
+from empirical._inputs.data.images import Framing, is_image
 from empirical._inputs.data.sentences import read_sentences
 from empirical._inputs.data.source import Provenance, Source
 from empirical._inputs.model.architectures import ARCHITECTURES
@@ -23,6 +25,12 @@ from empirical._inputs.model.loading import load_with_notes
 from empirical._inputs.model.tokens import has_tokenizer
 from empirical._work.cluster import cluster
 from empirical._work.options import ModelKeywords, one_of
+from empirical._work.problem import in_fitted_order
+
+_IMAGE_ORDER = (
+    "The labels are matched to the points by position. Images are sorted by their paths as text, "
+    "so 10.png comes before 2.png."
+)
 
 
 def option(panel: str, text: str, *names: str, **more: Any) -> Any:
@@ -166,7 +174,8 @@ class InputFlags(MachineFlags):
         option(
             "Data",
             "Use only these points, counted from 0. For example, 0:100,250 means the first "
-            "hundred and number 250. By default all are used.",
+            "hundred and number 250. They are taken in rising order, which a file of noise with a "
+            "row for each of them must follow. By default all are used.",
         ),
     ] = None
     split: Split = "test"
@@ -257,15 +266,41 @@ class InputFlags(MachineFlags):
             raise InputError(f"{self.data} holds no points. Check the file.")
         if self.labels is not None:
             source = with_labels_from(self.labels, source, reading)
+            source = source.noting([_IMAGE_ORDER] * self.data.is_dir())
         if self.predicted:
             source = source.without_labels()
+        self._warn_of_idle_flags()
         positions = parse_points(self.points, source.count)
         name = self.model if self.weights is None else f"{self.model} ({self.weights.name})"
-        digests = _file_digest(Path(self.model)), _data_digest(source, is_text)
+        digests = (
+            _file_digest(Path(self.model)),
+            _data_digest(in_fitted_order(source, network), is_text),
+        )
         source = replace(source, provenance=Provenance(name, self.data.name, *digests))
         if self.points is None:
             return Inputs(network, source, None)
-        return Inputs(network, source.only(positions), positions)
+        return Inputs(network, _with_all_classes(source).only(positions), positions)
+
+    def _warn_of_idle_flags(self) -> None:
+        is_array = self.data.suffix.lower() == ".npy"
+        idle = {
+            "--columns": self.columns and is_array,
+            "--label-column": self.label_column and is_array and self.labels is None,
+            "--image-size": self.image_size and not (self.data.is_dir() or is_image(self.data)),
+        }
+        for flag in (flag for flag, is_idle in idle.items() if is_idle):
+            message = f"{flag} has no effect on {self.data.name}, which is used as it is."
+            warnings.warn(message, MeasurementWarning, stacklevel=2)
+
+
+def _with_all_classes(source: Source) -> Source:
+    """Names get their numbers from the whole file, because the chosen points may lack some."""
+    if source.classes or source.read_labels is None:
+        return source
+    labels = pd.Series(np.ravel(source.read_labels(np.arange(source.count)))).dropna()
+    if pd.to_numeric(labels, errors="coerce").notna().any():
+        return source
+    return replace(source, classes=sorted(set(labels.astype(str)) - {""}))
 
 
 def framing_for(network: Any, side: int | None = None) -> Framing:

@@ -24,7 +24,8 @@ def matched_by_name(given: Mapping[str, Any], source: Source) -> dict[str, Any]:
         elif is_moved and as_array(values, name).size > 1:
             warnings.warn(
                 f"{name} does not name every column, so its values are taken in the model's order "
-                "of the columns, which may not be theirs. Pass a dict or a Series that names them.",
+                "of the columns, which may not be theirs. Put the table in the model's order, or "
+                "in Python pass a dict or a Series that names them.",
                 MeasurementWarning,
                 stacklevel=4,
             )

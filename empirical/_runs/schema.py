@@ -37,6 +37,7 @@ _OPTIONAL_COLUMNS = {
 }
 SWITCHES = ("distances", *_OPTIONAL_COLUMNS)
 """Settings that add columns. An older manifest lacks them."""
+PIXEL_UNITS = "pixel values scaled to [0, 1]"
 ESTIMATOR = 2
 """The number of the estimator that makes new rows."""
 _TYPES = {"index": "int64", "label": "int64", "evaluations": "int64", "gradients": "int64"}

@@ -14,6 +14,7 @@ from empirical._runs.pictures import Pictures
 from empirical._runs.result import Measurement
 from empirical._runs.schema import (
     CERTIFICATES,
+    PIXEL_UNITS,
     RUN,
     SURVEY,
     SWITCHES,
@@ -113,6 +114,9 @@ def check_same_run(
         pairs = zip(shared["index"], shared["digest"], digests[shared["index"]], strict=True)
         if changed := [k for k, old, new in pairs if old[: len(new)] != new[: len(old)]]:
             others.append(f"the data, label or radius of point {changed[0]} differs")
+        # Shared points show whether the scale is the same. Without any, the units must.
+        if shared.empty and len({PIXEL_UNITS in each["units"] for each in (stored, wanted)}) > 1:
+            others.append(f"lengths are in {wanted['units']} here and {stored['units']} there")
     # Normals are stored in the order of the user's columns.
     if stored["settings"].get("normals") and stored.get("features") != wanted["features"]:
         others.append("the table's columns or their order differ, and its normals follow them")

@@ -42,6 +42,7 @@ from empirical._inputs.model.outputs import label_names
 from empirical._inputs.noise_fit import FittedNoise
 from empirical._inputs.normalisation import matched_by_name
 from empirical._inputs.scaling import scaled_for
+from empirical._runs.schema import PIXEL_UNITS
 from empirical._work.options import ModelKeywords, model_options, point_indices
 
 _CHUNK_ELEMENTS = 2**22
@@ -199,7 +200,7 @@ def prepare(
         classifier.target = _target_classes(wanted, names, count)
 
     is_scaled = (source.divisor or 1) > 1
-    units = "pixel values scaled to [0, 1]" if is_scaled else "the units of the inputs"
+    units = PIXEL_UNITS if is_scaled else "the units of the inputs"
     if options.mean is not None or options.std is not None:
         units += ", before normalisation by mean and std"
     return Problem(

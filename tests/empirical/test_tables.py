@@ -13,7 +13,7 @@ from empirical import InputError
 from empirical._inputs.data.columns import TableOptions
 from empirical._inputs.data.files import ReadOptions, read_data, with_labels_from
 from empirical._inputs.data.sentences import read_sentences
-from empirical._inputs.data.source import from_array
+from empirical._inputs.data.source import from_array, in_order_of
 
 POINTS, LABELS = [[1.5, -2000.25], [3.0, 4.0]], ["cat", "dog"]
 
@@ -87,7 +87,8 @@ def test_flaw_in_a_first_row_is_as_in_any_other(table, cell):
     ],
 )
 def test_options_choose_the_columns(table, text, options):
-    assert contents(table(text, **options)) == (POINTS, ["7", "8"])
+    source = in_order_of(table(text, **options), options.get("features"))
+    assert contents(source) == (POINTS, ["7", "8"])
 
 
 def test_command_names_the_option_that_settles_a_table(plane, plane_files, measure_files, tmp_path):

@@ -96,6 +96,10 @@ def _pick(path: Path, names: Sequence[str], keys: Keys) -> tuple[str, str | None
             raise InputError(f"{path} holds no {wanted!r}, only {listed(names)}. Name one of them.")
     rest = [name for name in names if name != keys.labels]
     suffix = f"_{keys.split}" if input_key(rest, f"_{keys.split}") else ""
+    # Inputs that are named x_val have their labels in y_val.
+    if keys.inputs and "_" in keys.inputs:
+        own = "_" + keys.inputs.rpartition("_")[2].lower()
+        suffix = own if label_key(rest, own) else suffix
     inputs, labels = keys.inputs or input_key(rest, suffix), keys.labels or label_key(rest, suffix)
     if inputs is None and rest == ["arr_0", "arr_1"]:
         inputs, labels = rest

@@ -66,7 +66,8 @@ def choose_roles(
         return [named(wanted, f"Give {option} a name, or a position from 1 to {places[-1]}.")]
 
     features = [k for wanted in options.columns for k in chosen(wanted, "--columns")]
-    features = features or [named(name, "The model was fitted on it.") for name in options.features]
+    # In the file's order, which is that of any values that the user gives for each column.
+    features = features or sorted(named(k, "The model was fitted on it.") for k in options.features)
     rest = [k for k, name in enumerate(names) if name.lower() not in _ROW_NUMBER_NAMES]
     rest = sorted(set(rest) - set(features))
     if options.label_column is not None:

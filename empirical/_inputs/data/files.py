@@ -4,13 +4,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from empirical._errors import InputError
 from empirical._inputs.data import arrays, benchmark_sets, tables
 from empirical._inputs.data.columns import TableOptions
 from empirical._inputs.data.damage import reading
 from empirical._inputs.data.images import Framing, is_image, read_images
-from empirical._inputs.data.source import Source
+from empirical._inputs.data.source import Source, find_key, listed
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".data")
 TABLE_SUFFIXES = (*_TEXT_SUFFIXES, ".parquet")
@@ -66,8 +67,30 @@ def with_labels_from(path: Path, source: Source, options: ReadOptions) -> Source
             notes += more
         elif path.suffix.lower() != ".npy" and ("idx" in path.name or "ubyte" in path.name):
             labels = benchmark_sets.read_idx_array(path)
+        elif options.table.label_column and source.columns is None:  # Else it names the table's.
+            labels = _named_labels(path, options.table.label_column, options)
         else:
             held = read_data(path, ReadOptions(options.split, options.trust))
             labels = (held.read_labels or held.read)(np.arange(held.count))
     labelled = source.without_labels().with_labels(labels).noting(notes)
-    return replace(labelled, classes=source.classes)
+    return replace(labelled, classes=source.classes if _names_hold(source, labels) else None)
+
+
+def _named_labels(path: Path, name: str, options: ReadOptions) -> np.ndarray:
+    if path.suffix.lower() != ".parquet":
+        held = read_data(path, replace(options, table=TableOptions(columns=[name])))
+        return held.read(np.arange(held.count))
+    frame = pd.read_parquet(path)
+    if (key := find_key(list(frame), [name.strip().lower()])) is None:
+        raise InputError(f"{path} has no column {name!r}, only {listed(list(frame))}. Name one.")
+    return frame[key].to_numpy()
+
+
+def _names_hold(source: Source, labels: np.ndarray) -> bool:
+    """Whether the points of each named class mostly have its number among the new labels."""
+    numbers = pd.to_numeric(pd.Series(np.ravel(labels)), errors="coerce")
+    if not (source.classes and source.read_labels) or len(numbers) != source.count:
+        return True
+    own = pd.Index(source.classes).get_indexer(source.read_labels(np.arange(source.count)))
+    usual = numbers[own >= 0].dropna().groupby(pd.Series(own)).agg(lambda each: each.mode()[0])
+    return bool((usual == usual.index).all())

@@ -11,6 +11,7 @@ from empirical._errors import InputError, brief
 from empirical._inputs.data.source import Source
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+_HELD_OUT = ("test", "val", "valid", "validation")
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,12 @@ def is_image(path: Path) -> bool:
 
 def read_images(path: Path, framing: Framing, split: str = "test") -> Source:
     notes = []
-    if (path / "train").is_dir() and (path / "test").is_dir():
-        path = path / split
-        notes.append(f"The images are those of the folder {split!r}; --split chooses the other.")
+    held_out = next((name for name in _HELD_OUT if (path / name).is_dir()), None)
+    if (path / "train").is_dir() and held_out:
+        path = path / (split if split == "train" else held_out)
+        notes.append(
+            f"The images are those of the folder {path.name!r}; --split chooses the other."
+        )
     files = [path] if path.is_file() else sorted(_images_under(path))
     if not files:
         raise InputError(
