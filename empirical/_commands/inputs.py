@@ -28,8 +28,8 @@ from empirical._work.options import ModelKeywords, one_of
 from empirical._work.problem import in_fitted_order
 
 _IMAGE_ORDER = (
-    "The labels are matched to the points by position. Images are sorted by their paths as text, "
-    "so 10.png comes before 2.png."
+    "The labels are matched to the points by position. Image files are sorted by folder and then "
+    "by name, so 10.png comes before 2.png."
 )
 
 
@@ -174,8 +174,8 @@ class InputFlags(MachineFlags):
         option(
             "Data",
             "Use only these points, counted from 0. For example, 0:100,250 means the first "
-            "hundred and number 250. They are taken in rising order, which a file of noise with a "
-            "row for each of them must follow. By default all are used.",
+            "hundred and number 250. They are used in rising order. If a file of noise has a row "
+            "for each of them, put its rows in that order. By default all are used.",
         ),
     ] = None
     split: Split = "test"

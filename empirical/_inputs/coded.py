@@ -15,6 +15,8 @@ from empirical._inputs.data.source import Source, decoded, in_order_of
 from empirical._inputs.model.foreign import ScikitModel
 
 _ROWS, _CHUNK_ROWS = 32, 4096
+# Wider data, such as counts of words, would take too long to scan for rare values.
+_MOST_SCANNED_COLUMNS = 1024
 # A nudge of this share of a value changes a continuous score by far less than a jump does.
 _NUDGE, _JUMP = 1e-6, 1e-4
 
@@ -23,7 +25,8 @@ def with_coded_columns(source: Source, estimator: Any) -> Source:
     rows = source.points(evenly_spaced(source.count, _ROWS)).astype(np.float64)
     if rows.ndim != 2 or (source.divisor or 1) > 1:
         return source
-    rows = _with_rare_values(rows, source)
+    if rows.shape[1] <= _MOST_SCANNED_COLUMNS:
+        rows = _with_rare_values(rows, source)
     names = source.columns or [f"feature {k}" for k in range(rows.shape[1])]
     model = ScikitModel(estimator, lambda points: decoded(points, names, source.categories))
     is_whole = ((rows == rows.round()) | np.isnan(rows)).all(axis=0) & ~source.is_category

@@ -311,6 +311,8 @@ def _doubt_about_noise(runs: list[Any]) -> str:
     """How runs with the same setting of noise can still have faced different noise."""
     if len({run.manifest.get("noise_digest") for run in runs} - {None}) > 1:
         return "The runs were given different arrays of noise for their points"
+    if len({run.manifest["dim"] for run in runs}) == 1:  # A mask may hold the column in them all.
+        return ""
     # A run on an array has no entries, and all its features move. An older run does not say.
     flags = [run.manifest["stays_fixed"] for run in runs if "stays_fixed" in run.manifest]
     for name in (name for each in flags for name, is_fixed in each.items() if is_fixed):

@@ -4,6 +4,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
@@ -56,13 +57,14 @@ def test_chosen_inputs_take_the_labels_of_their_own_split(certify):
     assert found.table["label"].tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("file", ["labels.csv", "labels.parquet", "labels.npz"])
+@pytest.mark.parametrize("file", ["labels.csv", "labels.parquet", "labels.npz", "labels.mat"])
 def test_the_label_column_of_a_file_of_labels(certify, file):
     np.save("x.npy", [[1.0, 0], [-1, 0]])
     labels = pd.DataFrame({"label": [0, 0], "corrected": [1, 0]})
     labels.to_csv("labels.csv", index=False)
     labels.to_parquet("labels.parquet")
     np.savez("labels.npz", **labels)
+    scipy.io.savemat("labels.mat", {"x": np.eye(2), "y": [0, 0], "corrected": [1, 0]})
     options = ["--labels", file, "--label-column", "corrected", "--output", "logits"]
     assert certify("models.py:first", "x.npy", *options)[0].table["label"].tolist() == [1, 0]
 
@@ -76,11 +78,12 @@ def test_folder_names_stay_only_if_the_labels_agree_with_them(certify, tmp_path,
     assert "matched to the points by position" in said
 
 
-def test_train_and_val_are_splits_and_no_classes(certify, tmp_path):
+def test_splits_that_are_read_as_classes_are_warned_of(certify, tmp_path):
     save_images(tmp_path / "images/train", COLOURS)
     save_images(tmp_path / "images/val", ["green"])
-    found, _ = certify("models.py:colour", "images", "--classes", "red,green,blue")
-    assert found.table[["label", "status"]].to_numpy().tolist() == [[1, "ok"]]
+    found, said = certify("models.py:colour", "images", "--predicted")
+    assert len(found.table) == 4
+    assert "look like splits" in said
 
 
 def test_a_class_keeps_its_number_when_the_chosen_points_lack_another(certify):

@@ -119,6 +119,8 @@ def test_test_data_are_read_by_the_names_of_the_training_data(cli, tmp_path):
     test = table[list("cab")][later]
     assert found.accuracy(test, labels[later], attacked=0)["accuracy"][0] == 1
     assert found.accuracy(table, np.char.add(labels, "s"), attacked=0)["accuracy"][0] == 1
+    shouted = np.char.upper(labels[later])
+    assert found.accuracy(table[later].assign(id=0), shouted, attacked=0)["accuracy"][0] == 1
     with pytest.raises(InputError, match="lack the column 'b'"):
         found.accuracy(test.rename(columns={"b": "beta"}), labels[later])
 

@@ -77,6 +77,9 @@ def with_labels_from(path: Path, source: Source, options: ReadOptions) -> Source
 
 
 def _named_labels(path: Path, name: str, options: ReadOptions) -> np.ndarray:
+    if path.suffix.lower() == ".mat":  # Its reader sets the labels against the inputs.
+        held = read_data(path, replace(options, table=TableOptions(label_column=name)))
+        return (held.read_labels or held.read)(np.arange(held.count))
     if path.suffix.lower() != ".parquet":
         held = read_data(path, replace(options, table=TableOptions(columns=[name])))
         return held.read(np.arange(held.count))
@@ -88,7 +91,7 @@ def _named_labels(path: Path, name: str, options: ReadOptions) -> np.ndarray:
 
 def _names_hold(source: Source, labels: np.ndarray) -> bool:
     """Whether the points of each named class mostly have its number among the new labels."""
-    numbers = pd.to_numeric(pd.Series(np.ravel(labels)), errors="coerce")
+    numbers = pd.to_numeric(pd.Series(np.ravel(labels)), errors="coerce").replace(-1, 0)
     if not (source.classes and source.read_labels) or len(numbers) != source.count:
         return True
     own = pd.Index(source.classes).get_indexer(source.read_labels(np.arange(source.count)))

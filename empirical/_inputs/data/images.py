@@ -1,5 +1,6 @@
 """Folders of images, one subfolder a class."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,11 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from empirical._errors import InputError, brief
+from empirical._errors import InputError, MeasurementWarning, brief
 from empirical._inputs.data.source import Source
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
-_HELD_OUT = ("test", "val", "valid", "validation")
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,9 @@ def is_image(path: Path) -> bool:
 
 def read_images(path: Path, framing: Framing, split: str = "test") -> Source:
     notes = []
-    held_out = next((name for name in _HELD_OUT if (path / name).is_dir()), None)
-    if (path / "train").is_dir() and held_out:
-        path = path / (split if split == "train" else held_out)
-        notes.append(
-            f"The images are those of the folder {path.name!r}; --split chooses the other."
-        )
+    if (path / "train").is_dir() and (path / "test").is_dir():
+        path = path / split
+        notes.append(f"The images are those of the folder {split!r}; --split chooses the other.")
     files = [path] if path.is_file() else sorted(_images_under(path))
     if not files:
         raise InputError(
@@ -70,6 +67,13 @@ def read_images(path: Path, framing: Framing, split: str = "test") -> Source:
         return source.noting(["Not all images lie in class folders."])
     labels = np.array([file.relative_to(path).parts[0] for file in files])
     names = sorted(set(labels.tolist()))
+    if "train" in names and {"val", "valid", "validation"} & set(names):
+        warnings.warn(
+            f"The subfolders of {path.name} look like splits, but are read as classes. To use the "
+            "classes inside one of them, name that subfolder as the data.",
+            MeasurementWarning,
+            stacklevel=2,
+        )
     classes = None if all(name.isdecimal() for name in names) else names
     return replace(source.with_labels(labels), classes=classes)
 

@@ -48,6 +48,12 @@ def encode_labels(
     return _in_range(numbers, indices, count), classes
 
 
+def places_among(names: Sequence[Any], classes: Sequence[Any]) -> list[int | None]:
+    """The number of the class that each name stands for, or None."""
+    values = np.array(names)
+    return [None if k < 0 else k for k in _look_up(values, _as_numbers(values), classes).tolist()]
+
+
 def _one_a_point(raw: np.ndarray, indices: np.ndarray) -> np.ndarray:
     if raw.size == len(raw):
         return raw.reshape(-1)

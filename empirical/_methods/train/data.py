@@ -12,7 +12,7 @@ from torch import nn
 from empirical._engine.ambient import default_device_for
 from empirical._errors import InputError, brief
 from empirical._inputs.data.files import ReadOptions, read_data
-from empirical._inputs.data.labels import encode_labels
+from empirical._inputs.data.labels import encode_labels, places_among
 from empirical._inputs.data.source import Source, are_in_place, as_source, in_order_of, places_of
 from empirical._work.fitting import as_floats, held_in_memory
 
@@ -57,11 +57,12 @@ def in_memory(source: Source, name: object, known: Names | None = None) -> tuple
     rows, known = np.arange(source.count), known or Names()
     labels, classes = encode_labels(source.read_labels(rows), rows, source.classes, None)
     if known.classes and classes:
-        places = places_of(*([str(name) for name in each] for each in (classes, known.classes)))
+        places = places_among(classes, known.classes)
         if not are_in_place(places):
             unseen = itertools.count(len(known.classes))
             labels = np.array([next(unseen) if k is None else k for k in places])[labels]
-    if not are_in_place(places_of(known.columns or (), source.columns or ())):
+    columns = places_of(known.columns or (), source.columns or ())
+    if None not in columns or not are_in_place(columns):
         source = in_order_of(source, known.columns)
     inputs = held_in_memory(source)
     inputs = inputs if inputs.dtype == torch.uint8 else inputs.float()
