@@ -93,7 +93,8 @@ def compare(runs: Any) -> Comparison:
     (baseline, first), *others = groups.items()
     every = [run for group in groups.values() for run in group]
     at, keys = _what_to_compare(every)
-    logs = {name: _values_of(group, keys) for name, group in groups.items()}
+    by_run = {name: [_values_of(run, keys) for run in group] for name, group in groups.items()}
+    logs = {name: _side_by_side(each, keys) for name, each in by_run.items()}
     rows = [
         (name, *key, *_ratio(key, logs[baseline][key], logs[name][key]))
         for name, _ in others
@@ -112,8 +113,7 @@ def compare(runs: Any) -> Comparison:
         columns=["run", "quantity", "sigma", "value", "low", "high"],
     )
     notes = list(_notes(groups, table, len(first[0].table)))
-    ranking = {key for key in keys if key[0] in RANKING}
-    one_sided = {key[0] for key in ranking if _one_sided_share(every, key) > _MOST_ONE_SIDED}
+    one_sided = _one_sided(every, [each for group in by_run.values() for each in group], keys)
     if named := [QUANTITIES[name] for name in sorted(one_sided)]:
         notes.append(
             f"At over {_MOST_ONE_SIDED:.0%} of the points that all the models get right, only some "
@@ -124,12 +124,16 @@ def compare(runs: Any) -> Comparison:
     return Comparison(table, values, baseline, at, tuple(notes), in_words)
 
 
-def _one_sided_share(runs: list[Any], key: _Key) -> float:
-    """Of the points that all the models get right, the share with a value in only some runs."""
+def _one_sided(runs: list[Any], values: list[_Values], keys: list[_Key]) -> set[str]:
+    """The ranking quantities that too many points have in some runs and lack in others."""
     right = [set(run.table["index"][run.table["status"] != Status.MISCLASSIFIED]) for run in runs]
-    valued = [set(_values_of([run], [key])[key].index.get_level_values(0)) for run in runs]
     shared = set.intersection(*right)
-    return len(shared & set.union(*valued) - set.intersection(*valued)) / max(len(shared), 1)
+
+    def share(key: _Key) -> float:
+        valued = [set(each[key].index.get_level_values(0)) for each in values]
+        return len(shared & (set.union(*valued) - set.intersection(*valued))) / max(len(shared), 1)
+
+    return {key[0] for key in keys if key[0] in RANKING and share(key) > _MOST_ONE_SIDED}
 
 
 def _groups(runs: Any) -> dict[str, list[Any]]:
@@ -184,15 +188,18 @@ def _radii(run: Measurement) -> pd.Series:
     return rows["radius"]
 
 
-def _values_of(group: list[Any], keys: list[_Key]) -> _Values:
-    each = [
-        _samples(run, keys) if isinstance(run, Survey) else _logarithms(run, keys) for run in group
-    ]
+def _values_of(run: Any, keys: list[_Key]) -> _Values:
+    return _samples(run, keys) if isinstance(run, Survey) else _logarithms(run, keys)
+
+
+def _side_by_side(each: list[_Values], keys: list[_Key]) -> _Values:
+    """The values of a group's runs, at the points that they all have."""
     return {key: pd.concat([run[key] for run in each], axis=1, join="inner") for key in keys}
 
 
 def _logarithms(run: Measurement, keys: list[_Key]) -> _Values:
-    return {key: np.log(rows_with(run, key[0])[[key[0]]]) for key in keys}
+    with_tau = points_of(run)
+    return {key: np.log(rows_with(run, key[0], with_tau)[[key[0]]]) for key in keys}
 
 
 def _samples(run: Survey, keys: list[_Key]) -> _Values:

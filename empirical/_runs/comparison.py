@@ -64,13 +64,18 @@ def same_points(first: RunResult, second: RunResult) -> bool:
     return bool(fits and len(digests) < 2 and agree)
 
 
-def rows_with(run: Measurement, quantity: str) -> pd.DataFrame:
-    """The rows that have a usable value of the quantity, by index and label."""
+def rows_with(
+    run: Measurement, quantity: str, with_tau: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """The rows that have a usable value of the quantity, by index and label.
+
+    A caller that already has the run's `points_of`, which is slow, passes it as ``with_tau``.
+    """
     # A ball with nothing wrong in it has no τ. Such points are the most robust, so they must count.
     if quantity in NEED_NO_TAU:
         rows = run.table[run.table["status"].isin(TRUSTED)].set_index("index")
     else:
-        rows = points_of(run)
+        rows = points_of(run) if with_tau is None else with_tau
     rows = rows.reindex(columns=rows.columns.union([quantity])).set_index("label", append=True)
     return rows[rows[quantity].between(0, np.inf, inclusive="neither")]
 

@@ -80,8 +80,8 @@ def lengths(name: str, values: Any, power: int = 1) -> np.ndarray:
 def point_indices(indices: Any, count: int) -> np.ndarray:
     if indices is None:
         return np.arange(count)
-    numbers("indices", indices)
-    values = as_array(indices, "indices").ravel()  # As floats, large ones would be rounded.
+    values = as_array(indices, "indices").ravel()
+    numbers("indices", values)  # Only as a check, because its floats would round large indices.
     are_whole = (values % 1 == 0).all() and 0 <= values.min() <= values.max() < 2**63
     if len(values) != count or len(set(values)) != count or not are_whole:
         raise InputError(

@@ -60,7 +60,7 @@ class Digest(NamedTuple):
     """Of a point's values."""
 
     single: bytes
-    """In single precision. Stored folders hold this."""
+    """In single precision."""
     double: str
     """In double precision, for a point that has it; else empty."""
 

@@ -67,26 +67,29 @@ def with_labels_from(path: Path, source: Source, options: ReadOptions) -> Source
             notes += more
         elif path.suffix.lower() != ".npy" and ("idx" in path.name or "ubyte" in path.name):
             labels = benchmark_sets.read_idx_array(path)
-        elif options.table.label_column and source.columns is None:  # Else it names the table's.
-            labels = _named_labels(path, options.table.label_column, options)
         else:
-            held = read_data(path, ReadOptions(options.split, options.trust))
-            labels = (held.read_labels or held.read)(np.arange(held.count))
+            # If the data are a table, the option names one of its columns.
+            name = options.table.label_column if source.columns is None else None
+            labels = _read_labels(path, name or None, ReadOptions(options.split, options.trust))
     labelled = source.without_labels().with_labels(labels).noting(notes)
     return replace(labelled, classes=source.classes if _names_hold(source, labels) else None)
 
 
-def _named_labels(path: Path, name: str, options: ReadOptions) -> np.ndarray:
-    if path.suffix.lower() == ".mat":  # Its reader sets the labels against the inputs.
-        held = read_data(path, replace(options, table=TableOptions(label_column=name)))
-        return (held.read_labels or held.read)(np.arange(held.count))
-    if path.suffix.lower() != ".parquet":
+def _read_labels(path: Path, name: str | None, options: ReadOptions) -> np.ndarray:
+    """The column or array of that name, or else those that the file's reader takes for labels."""
+    suffix = path.suffix.lower()
+    if name and suffix == ".parquet":  # `read_parquet` would ask for a column of features too.
+        frame = pd.read_parquet(path)
+        if (key := find_key(list(frame), [name.strip().lower()])) is None:
+            raise InputError(
+                f"{path} has no column {name!r}, only {listed(list(frame))}. Name one."
+            )
+        return frame[key].to_numpy()
+    if name and suffix != ".mat":  # MATLAB's labels take their shape from the file's inputs.
         held = read_data(path, replace(options, table=TableOptions(columns=[name])))
         return held.read(np.arange(held.count))
-    frame = pd.read_parquet(path)
-    if (key := find_key(list(frame), [name.strip().lower()])) is None:
-        raise InputError(f"{path} has no column {name!r}, only {listed(list(frame))}. Name one.")
-    return frame[key].to_numpy()
+    held = read_data(path, replace(options, table=TableOptions(label_column=name)))
+    return (held.read_labels or held.read)(np.arange(held.count))
 
 
 def _names_hold(source: Source, labels: np.ndarray) -> bool:

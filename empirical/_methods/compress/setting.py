@@ -62,11 +62,10 @@ class Setting(Runner):
         """What gives a second scikit-learn model the columns on which it was fitted."""
         if not (wanted := fitted_columns(other)):
             warn_if_reordered(self.problem.source, "The second model")
-        places = places_of(wanted, self.problem.columns)
-        if not wanted or (
-            None in places and are_in_place(places) and len(wanted) == self.problem.dim
-        ):
             return None
+        places = places_of(wanted, self.problem.columns)
+        if None in places and are_in_place(places) and len(wanted) == self.problem.dim:
+            return None  # Some columns were only renamed.
         if None in places:
             raise InputError(
                 f"The second model was fitted on the column {wanted[places.index(None)]!r}, which "
