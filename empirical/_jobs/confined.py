@@ -68,7 +68,8 @@ def confined_hitting_probability(
             "manifold": placed.geometry.name,
             "indices": digest_of([torch.tensor(problem.indices)]),
         }
-        with runner.kept_in(out, "confined", settings, placed.identity):
+        identities = placed.identity, partial(_older_identity, placed)
+        with runner.kept_in(out, "confined", settings, *identities, other_name="the manifold"):
             tables = runner.parts(
                 named_blocks("points", problem.source.count, 1),
                 partial(_start, placed),
@@ -84,6 +85,13 @@ def _start(placed: Placed, position: Integers) -> tuple[Frame, Item]:
     correct = classifier.predict(classifier.points(origin.feet.cpu().numpy())).item() == item.label
     item = item._replace(point=origin.feet[0].cpu().numpy(), correct=correct)
     return Frame(frame.basis.cpu(), frame.is_tangent), item
+
+
+def _older_identity(placed: Placed) -> dict[str, Any]:
+    """Older folders know a manifold by its first point and the diagonal of its projector there."""
+    frame, item = _start(placed, np.array([0]))
+    responses = [item.point.tolist(), frame.basis[0].square().sum(dim=0).tolist()]
+    return placed.identity() | {"responses": responses}
 
 
 def _confined_table(

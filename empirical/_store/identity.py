@@ -39,12 +39,12 @@ def check_same(
     kind: str,
     stored: Record,
     wanted: Record,
-    *models: tuple[Record | None, Record | None],
+    models: tuple[Record | None, Record | None] = (None, None),
     others: Iterable[str] = (),
 ) -> None:
     """Refuse, naming what differs, unless each wanted setting and the model are the stored ones.
 
-    Each of ``models`` is a stored and a wanted identity. ``others`` are the caller's own findings.
+    ``models`` are the stored and the wanted identity. ``others`` are the caller's own findings.
     """
     differences = [
         f"{name} is {value!r} here and {stored.get(name)!r} there"
@@ -52,7 +52,8 @@ def check_same(
         if stored.get(name) != value
     ]
     # Settings such as the normalisation change the responses too, and are then the better reason.
-    if not differences and any(old and new and not same_identity(old, new) for old, new in models):
+    old, new = models
+    if not differences and old and new and not same_identity(old, new):
         differences.append("the model or its weights differ")
     if differences := [*differences, *others]:
         raise other_work(place, kind, *differences)

@@ -16,7 +16,7 @@ from empirical._engine.arrays import Integers, blocks
 from empirical._engine.cohort import Cohort
 from empirical._engine.keys import point_keys
 from empirical._engine.rows import Row
-from empirical._runs.schema import ESTIMATOR, RowFormat, as_table
+from empirical._runs.schema import CERTIFICATES, ESTIMATOR, RowFormat, as_table
 from empirical._runs.store import FORMAT_VERSION, RunFolder, check_same_run
 from empirical._work.fingerprint import describe_run, points_digest
 from empirical._work.problem import Problem
@@ -106,11 +106,9 @@ class Run:
     @cached_property
     def manifest(self) -> dict[str, Any]:
         worker, target = self.worker, self.problem.classifier.target
-        settings = self.own_settings | {
-            "seed": worker.seed,
-            "target": target and list(target),
-            "max_evaluations": worker.budget,
-        }
+        settings = self.own_settings | {"seed": worker.seed, "target": target and list(target)}
+        if self.form is not CERTIFICATES:  # Their budget is no setting: it follows from `samples`.
+            settings["max_evaluations"] = worker.budget
         stamp = {"format": self.form.name, "format_version": FORMAT_VERSION}
         return stamp | describe_run(self.problem, settings, self._stored) | {"shortcut": None}
 

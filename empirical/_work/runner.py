@@ -13,7 +13,7 @@ import pandas as pd
 from empirical._engine.arrays import Integers, blocks
 from empirical._inputs.bounds import bounds_record
 from empirical._store.folder import Folder
-from empirical._store.identity import check_same
+from empirical._store.identity import check_same, other_work, same_identity
 from empirical._work.fingerprint import identity_of, points_digest
 from empirical._work.problem import Problem
 from empirical._work.progress import progress_of, say
@@ -38,12 +38,14 @@ class Runner:
         out: str | os.PathLike[str] | None,
         kind: str,
         settings: dict[str, Any],
-        other: Callable[[], dict[str, Any]] | None = None,
+        *other: Callable[[], dict[str, Any]],
+        other_name: str = "the second model",
     ) -> Iterator[None]:
         """Keep the steps in ``out``, if it is given. A folder of other work is refused.
 
         ``settings`` must hold all that fixes the result, besides the problem. ``other`` gives the
-        identity of a second model, if the result depends on one.
+        identity of a second model, if the result depends on one: first the form that is stored
+        now, and then any forms that older folders hold.
         """
         if out is None:
             yield
@@ -63,12 +65,14 @@ class Runner:
                 "data": names.data,
                 "settings": settings | {"points": points},
                 "identity": identity_of(problem, stored and stored.get("identity")),
-                "other": other and other(),
+                "other": other[0]() if other else None,
             }
             stored = stored or folder.write_manifest(wanted)
-            models = [(stored.get(key), wanted[key]) for key in ("identity", "other")]
+            models = stored.get("identity"), wanted["identity"]
             data = ["the points or labels differ"] if stored["settings"]["points"] != points else []
-            check_same(folder.path, "run", stored["settings"], settings, *models, others=data)
+            check_same(folder.path, "run", stored["settings"], settings, models, others=data)
+            if other and not any(same_identity(stored["other"], form()) for form in other):
+                raise other_work(folder.path, "run", f"{other_name} differs")
             yield
 
     def step(self, name: str, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import json
 import os
 import signal
 import sys
@@ -245,8 +246,8 @@ def test_every_long_job_takes_the_same_three_options():
 @pytest.mark.parametrize(
     ("job", "change", "message"),
     [
-        (eta, {"other": lambda x: x[:, 1]}, "the model or its weights differ"),
-        (bound, {"other": lambda x: x[:, 1]}, "the model or its weights differ"),
+        (eta, {"other": lambda x: x[:, 1]}, "the second model differs"),
+        (bound, {"other": lambda x: x[:, 1]}, "the second model differs"),
         (bound, {"seed": 1}, "seed is 1 here"),
         (hidden, {"layer": "2"}, r"noise is .*'name': '2', 'side': 'output'. here"),
         (confined, {"indices": range(1, 7)}, "indices is"),
@@ -272,8 +273,33 @@ def test_another_autoencoder_is_refused(tmp_path):
         empirical.confined_hitting_probability(lambda x: x[:, 0], manifold, POINTS[:1], **options)
 
     psi(0)
-    with pytest.raises(InputError, match="the model or its weights differ"):
+    with pytest.raises(InputError, match="run: the manifold differs"):
         psi(1)
+
+
+def test_a_confined_folder_with_the_older_identity_resumes(tmp_path):
+    def psi(**where):
+        options = {"time": 1, "rtol": 0.5, "output": "logits", "out": tmp_path} | where
+        return empirical.confined_hitting_probability(
+            lambda x: 1.5 - x[:, 0], ht.Circle(), [[0.6, 0.8]], **options
+        ).table
+
+    first, manifest = psi(), json.loads((file := tmp_path / "manifest.json").read_text())
+    manifest["other"]["responses"] = [[0.6, 0.8], [0.64, 0.36]]
+    file.write_text(json.dumps(manifest))
+    assert psi(executor=mock.Mock([])).equals(first)
+
+
+@pytest.mark.parametrize("budget", [302, 310])
+def test_certificates_resume_whatever_budget_their_folder_states(budget, tmp_path):
+    def radii(count):
+        options = {"sigma": 0.5, "samples": 200, "output": "logits", "out": tmp_path}
+        return empirical.certify(lambda x: 1 - x[:, 0], np.zeros((count, 2)), **options).table
+
+    first, manifest = radii(1), json.loads((file := tmp_path / "manifest.json").read_text())
+    manifest["settings"]["max_evaluations"] = budget
+    file.write_text(json.dumps(manifest))
+    assert radii(2)["radius"][0] == first["radius"][0] > 0
 
 
 def test_a_keyword_that_the_job_would_ignore_is_refused(tmp_path):
