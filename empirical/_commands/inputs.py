@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 from empirical._commands.selection import parse_bounds, parse_names, parse_numbers, parse_points
 from empirical._errors import InputError, MeasurementWarning
+from empirical._inputs.data.arrays import SPLIT_NOTE
 from empirical._inputs.data.columns import TableOptions
 from empirical._inputs.data.files import TABLE_SUFFIXES, ReadOptions, read_data, with_labels_from
 from empirical._inputs.data.images import Framing, is_image
@@ -44,7 +45,7 @@ Trust = Annotated[
     ),
 ]
 Split = Annotated[
-    str, option("Data", "Read this split of an MNIST, CIFAR-10 or SVHN folder: test or train.")
+    str, option("Data", "If a folder or a file of arrays holds both splits, read test or train.")
 ]
 NoiseFlag = Annotated[
     str | None,
@@ -269,7 +270,7 @@ class InputFlags(MachineFlags):
             source = source.noting([_IMAGE_ORDER] * self.data.is_dir())
         if self.predicted:
             source = source.without_labels()
-        self._warn_of_idle_flags()
+        self._warn_of_idle_flags(source)
         positions = parse_points(self.points, source.count)
         name = self.model if self.weights is None else f"{self.model} ({self.weights.name})"
         digests = (
@@ -281,9 +282,11 @@ class InputFlags(MachineFlags):
             return Inputs(network, source, None)
         return Inputs(network, _with_all_classes(source).only(positions), positions)
 
-    def _warn_of_idle_flags(self) -> None:
+    def _warn_of_idle_flags(self, source: Source) -> None:
         is_array = self.data.suffix.lower() == ".npy"
+        has_splits = self.data.is_dir() or SPLIT_NOTE.format(self.split) in source.notes
         idle = {
+            "--split": self.split != type(self).split and not has_splits,
             "--columns": self.columns and is_array,
             "--label-column": self.label_column and is_array and self.labels is None,
             "--image-size": self.image_size and not (self.data.is_dir() or is_image(self.data)),

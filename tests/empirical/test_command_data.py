@@ -99,6 +99,14 @@ def test_a_flag_that_has_no_effect_is_warned_of(certify):
     assert "--columns has no effect on x.npy" in said
 
 
+@pytest.mark.parametrize("suffix", ["", "_train"])
+def test_a_split_is_either_read_or_warned_of(certify, suffix):
+    np.savez("x.npz", **{f"x{suffix}": np.eye(2), f"y{suffix}": [0, 1]})
+    said = certify("models.py:largest", "x.npz", "--split", "train")[1]
+    assert ("--split has no effect on x.npz" in said) == (not suffix)
+    assert ("the file's train split" in said) == bool(suffix)
+
+
 def test_a_folder_refuses_later_points_on_another_scale(cli, certify):
     np.save("x.npy", np.uint8([[200, 0, 0], [0, 200, 0]]))
     certify("models.py:largest", "x.npy", "--points", 0)

@@ -162,3 +162,9 @@ def test_a_rare_category_stays_fixed_and_a_comparison_says_so():
     assert runs["coded"].manifest["stays_fixed"] == {"a": False, "b": False, "c": True}
     assert "'c' stays fixed in some runs and moves in others" in empirical.compare(runs).summary()
     assert "stays fixed" not in empirical.compare([runs["coded"]] * 2).summary()
+
+
+def test_some_names_cannot_test_a_network_that_was_trained_on_numbers():
+    found = empirical.train(nn.Linear(3, 3), np.eye(3), [0, 1, 2], epochs=1)
+    with pytest.raises(InputError, match="numbers 0 to 2, and the data has only the names"):
+        found.accuracy(np.eye(3)[1:], ["bee", "cat"])

@@ -25,6 +25,8 @@ from empirical._inputs.data.source import (
 )
 from empirical._inputs.model.weights import read_torch_file
 
+SPLIT_NOTE = "The points are those of the file's {} split."
+
 
 class Keys(NamedTuple):
     """What to take from a file of several arrays."""
@@ -111,7 +113,9 @@ def _pick(path: Path, names: Sequence[str], keys: Keys) -> tuple[str, str | None
             f"{path} holds {listed(names)}. Name the inputs with --columns and the labels with "
             "--label-column, or save them as x and y."
         )
-    return inputs, labels, unused_keys(others) if labels is None else []
+    notes = unused_keys(others) if labels is None else []
+    is_split = inputs.lower().endswith(f"_{keys.split}")
+    return inputs, labels, notes + [SPLIT_NOTE.format(keys.split)] * is_split
 
 
 def _check_claimed_size(archive: zipfile.ZipFile, member: str) -> None:

@@ -13,7 +13,14 @@ from empirical._engine.ambient import default_device_for
 from empirical._errors import InputError, brief
 from empirical._inputs.data.files import ReadOptions, read_data
 from empirical._inputs.data.labels import encode_labels, places_among
-from empirical._inputs.data.source import Source, are_in_place, as_source, in_order_of, places_of
+from empirical._inputs.data.source import (
+    Source,
+    are_in_place,
+    as_source,
+    in_order_of,
+    listed,
+    places_of,
+)
 from empirical._work.fitting import as_floats, held_in_memory
 
 _PLANAR_LINES, _POINTS_A_LINE, _INNER_RADIUS = 25, 50, 5.0
@@ -33,6 +40,7 @@ class Names(NamedTuple):
 
     classes: Sequence[Any] | None = None
     columns: Sequence[str] | None = None
+    class_count: int = 0
 
 
 def read_examples(path: Path, options: ReadOptions) -> Examples:
@@ -61,12 +69,19 @@ def in_memory(source: Source, name: object, known: Names | None = None) -> tuple
         if not are_in_place(places):
             unseen = itertools.count(len(known.classes))
             labels = np.array([next(unseen) if k is None else k for k in places])[labels]
+    elif classes and len(classes) < known.class_count:
+        raise InputError(
+            f"The training labels are the numbers 0 to {known.class_count - 1}, and {name} has "
+            f"only the names {listed(classes)}, so their numbers are unknown. Give both sets "
+            "labels of one kind."
+        )
     columns = places_of(known.columns or (), source.columns or ())
     if None not in columns or not are_in_place(columns):
         source = in_order_of(source, known.columns)
     inputs = held_in_memory(source)
     inputs = inputs if inputs.dtype == torch.uint8 else inputs.float()
-    return Examples(inputs, torch.tensor(labels)), Names(classes, source.columns)
+    names = Names(classes, source.columns, int(labels.max()) + 1)
+    return Examples(inputs, torch.tensor(labels)), names
 
 
 @torch.no_grad()
