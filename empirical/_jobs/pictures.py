@@ -67,6 +67,8 @@ def make_pictures(
 ) -> Pictures | None:
     """``table`` may have rows from earlier calls, whose inputs are gone. None if nothing is new."""
     places = {index: place for place, index in enumerate(problem.indices.tolist())}
+    if problem.dim == 2 and not problem.noise:
+        return _planar(problem, worker, table, places, stored)
     kept = stored.get("index", np.empty(0, np.int64)).tolist()
     top = spikiest(table[table["index"].isin([*places, *kept])])
     items = [
@@ -74,9 +76,6 @@ def make_pictures(
         for index, time in zip(top["index"], top["time"], strict=True)
         if index not in kept
     ]
-    if problem.dim == 2 and not problem.noise:
-        is_wider = min(len(places), _MOST_POINTS) > len(stored.get("points", ()))
-        return _planar(problem, worker, items[0], table) if items and is_wider else None
     shape = image_shape(problem.point_shape) if problem.source.columns is None else None
     if shape is None or not items or problem.layer_shape:
         return None
@@ -89,24 +88,33 @@ def make_pictures(
     return {"index": top["index"].to_numpy()} | {k: v.astype("f4") for k, v in stacks.items()}
 
 
-def _planar(problem: Problem, worker: CohortWorker, item: Item, table: pd.DataFrame) -> Pictures:
-    rows = np.arange(min(problem.source.count, _MOST_POINTS))
-    points = problem.source.points(rows).reshape(-1, 2)
-    half = np.ptp(points, axis=0).max() / 2 + 3 * table["time"].median() ** 0.5
-    radius = table.set_index("index").loc[item.number, "radius"]
-    grid, extent = _classes_round(worker, (points.min(axis=0) + points.max(axis=0)) / 2, half)
-    near_grid, near_extent = _classes_round(worker, item.point.ravel(), 2 * radius)
-    return {
-        "grid": grid,
-        "extent": extent,
-        "near_grid": near_grid,
-        "near_extent": near_extent,
-        "points": points,
-        "labels": problem.labels[rows],
-        "paths": _killed_paths(worker, item),
-        "paths_index": np.array(item.number),
-        "paths_radius": np.array(radius),
-    }
+def _planar(
+    problem: Problem,
+    worker: CohortWorker,
+    table: pd.DataFrame,
+    places: dict[int, int],
+    stored: Pictures,
+) -> Pictures | None:
+    """The map follows the call with the most points, and the paths follow the spikiest point."""
+    drawn, news = int(stored.get("paths_index", -1)), Pictures()
+    if (top := spikiest(table[table["index"].isin([*places, drawn])])).empty:
+        return None
+    if len(rows := np.arange(min(len(places), _MOST_POINTS))) > len(stored.get("points", ())):
+        points = problem.source.points(rows).reshape(-1, 2)
+        half = np.ptp(points, axis=0).max() / 2 + 3 * table["time"].median() ** 0.5
+        grid, extent = _classes_round(worker, (points.min(axis=0) + points.max(axis=0)) / 2, half)
+        news |= {"grid": grid, "extent": extent, "points": points, "labels": problem.labels[rows]}
+    if (row := top.iloc[0])["index"] != drawn:
+        item = item_at(problem, places[row["index"]], row["time"], {})
+        near_grid, near_extent = _classes_round(worker, item.point.ravel(), 2 * row["radius"])
+        news |= {
+            "near_grid": near_grid,
+            "near_extent": near_extent,
+            "paths": _killed_paths(worker, item),
+            "paths_index": np.array(item.number),
+            "paths_radius": np.array(row["radius"]),
+        }
+    return stored | news if news else None
 
 
 def _classes_round(

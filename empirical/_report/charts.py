@@ -136,6 +136,8 @@ def by_class(run: RunLike, column: str = "label", *, ax: Any = None) -> Figure:
     At most the 20 largest groups are shown.
     """
     groups = by_group(one_run(run), one_of("column", column, ("label", "rival"))).head(_MOST_GROUPS)
+    if groups.empty:
+        raise InputError("No point has a τ, so there is nothing to plot. See the column reason.")
     # The interval of a handful of points would squeeze the others out of sight.
     if (large := groups["points"] >= _FEWEST_IN_GROUP).any():
         groups = groups[large]

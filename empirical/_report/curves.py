@@ -13,6 +13,7 @@ from empirical._report.ratios import ratio_section
 from empirical._runs.compare import Comparison
 from empirical._runs.comparison import QUANTITIES
 from empirical._runs.naming import Runs, any_run, with_names
+from empirical._runs.status import Status
 from empirical._runs.summary import Estimate
 from empirical._runs.survey import (
     CERTIFIED_MEANING,
@@ -21,6 +22,9 @@ from empirical._runs.survey import (
     Certificates,
     Survey,
     caveats,
+    outcomes,
+    target_of,
+    units_of,
 )
 from empirical._work.options import one_of
 from heattheory.figures.style import style
@@ -103,34 +107,41 @@ def _bands(axes: Any, named: Mapping[str, Any], across: str, name: str) -> None:
 def survey_sections(runs: dict[str, Survey]) -> list[Section]:
     findings, blocks = [], list[Block]([Text(SURVEY_MEANING)])
     for name, run in runs.items():
-        last = run.curve.iloc[-1]
+        last, target = run.curve.iloc[-1], target_of(run)
         error = Estimate(*100 * last[["gamma", "gamma_low", "gamma_high"]])
         findings.append(
             f"{name}: noise of deviation {last['sigma']:g} turns {error.brief('.1f')} per cent of "
-            f"{last['points']:,.0f} correct predictions wrong."
+            f"{last['points']:,.0f} correct predictions {f'into {target}' if target else 'wrong'}."
+            if last["points"]
+            else f"{name} has no point that is ok."
         )
-        blocks += [Text(f"{name}: {caveat}") for caveat in caveats(run)]
+        blocks.append(_remarks(name, run, *caveats(run)))
     figures = [survey_curves(runs, key) for key in CURVES]
-    figures[1].axes[0].set_ylim(
-        figures[0].axes[0].get_ylim()
-    )  # γ stands beside ψ, which bounds it.
+    # γ stands beside ψ, which bounds it.
+    ends = [end for figure in figures[:2] for end in figure.axes[0].get_ylim()]
+    for figure in figures[:2]:
+        figure.axes[0].set_ylim(min(ends), max(ends))
     blocks += [Plot(figure, "The bands are 95% intervals.") for figure in figures]
     blocks += [Table(run.curve, name) for name, run in runs.items()]
     return [Section("Survey", blocks, findings), ratio_section("Surveys compared", runs)]
 
 
 def certificate_sections(runs: dict[str, Certificates]) -> list[Section]:
-    findings = [
-        f"{name}: the smoothed classifier is certified at {run.table['radius'].count():,} of "
-        f"{len(run.table):,} points, with a median radius of {run.table['radius'].median():.3g}."
-        for name, run in runs.items()
-    ]
-    blocks: list[Block] = [
-        Text(CERTIFIED_MEANING),
-        Plot(certified_accuracy(runs), "The bands are 95% intervals."),
-    ]
-    return [
-        Section(
-            "Certificates", [*blocks, *(Table(r.curve, name) for name, r in runs.items())], findings
+    findings, blocks = [], list[Block]([Text(CERTIFIED_MEANING)])
+    for name, run in runs.items():
+        radii, failed = run.table["radius"].dropna(), (run.table["status"] == Status.FAILED).sum()
+        median = f", with a median radius of {radii.median():.3g}" if len(radii) else ""
+        findings.append(
+            f"{name}: the smoothed classifier is certified at {len(radii):,} of "
+            f"{len(run.table):,} points{median}."
+            + f" Failed points ({failed:,}) count as uncertified."
+            * bool(failed)
         )
-    ]
+        blocks.append(_remarks(name, run))
+    blocks.append(Plot(certified_accuracy(runs), "The bands are 95% intervals."))
+    blocks += [Table(run.curve, name) for name, run in runs.items()]
+    return [Section("Certificates", blocks, findings)]
+
+
+def _remarks(name: str, run: Survey | Certificates, *more: str) -> Text:
+    return Text(" ".join([f"{name} has", *outcomes(run), units_of(run), *more]))

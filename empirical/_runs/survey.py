@@ -40,17 +40,8 @@ class _Curves(RunResult):
     """The settings, the units of length, the classes' names and notes on the inputs."""
 
     def _text(self, columns: dict[str, Any], *lines: str) -> str:
-        table = self.table
-        reasons = table[table["status"].isin(_UNFINISHED)].drop_duplicates("status")
-        return "\n".join(
-            [
-                count_statuses(table, self.manifest),
-                *(f"For {row.status}: {row.reason}." for row in reasons.itertuples()),
-                as_text(pd.DataFrame(columns)),
-                *lines,
-                f"Brackets hold 95% intervals. Lengths are in {self.manifest['units']}.",
-            ]
-        )
+        ending = f"Brackets hold 95% intervals. {units_of(self)}"
+        return "\n".join([*outcomes(self), as_text(pd.DataFrame(columns)), *lines, ending])
 
     def _with_interval(self, name: str) -> list[str]:
         return [
@@ -101,8 +92,27 @@ class Survey(_Curves):
         )
 
 
+def outcomes(run: _Curves) -> list[str]:
+    """How many points have each status, and why some are unfinished."""
+    reasons = run.table[run.table["status"].isin(_UNFINISHED)].drop_duplicates("status")
+    counts = count_statuses(run.table, run.manifest)
+    return [counts, *(f"For {row.status}: {row.reason}." for row in reasons.itertuples())]
+
+
+def units_of(run: _Curves) -> str:
+    return f"Lengths are in {run.manifest['units']}."
+
+
+def target_of(survey: Survey) -> str:
+    """The classes that count as wrong, such as "class 2 or 7". It is empty if all of them do."""
+    names = " or ".join(map(survey.class_name, survey.manifest["settings"]["target"] or ()))
+    return names and f"class {names}"
+
+
 def caveats(survey: Survey) -> Iterator[str]:
     """What a reader of the curves has to be told."""
+    if target := target_of(survey):
+        yield f"Only a change to the target, {target}, counts as wrong."
     if survey.table["status"].isin(_UNFINISHED).any():
         yield (
             "The means leave out the unfinished points, so they may be far too low or too high. "

@@ -15,11 +15,12 @@ from torch import nn
 import empirical
 import heattheory as ht
 from empirical import InputError, plots
-from empirical._report import saturation
+from empirical._report import curves, saturation
 from empirical._report.blocks import Plot
 from empirical._report.planar import heat_on_grid
 from empirical._runs.comparison import points_of, same_points, spread_of
 from empirical._runs.naming import with_names
+from empirical._runs.pictures import spikiest
 
 STORED = Path(__file__).parent / "stored"
 NAMES = ["<b>x", "$a_{ & <script>alert(1)</script> 猫"]
@@ -203,6 +204,44 @@ def test_planar_run_has_its_map_and_paths(cli, tmp_path):
     assert (crossings[np.isnan(across[:, -1])] == 1).all()
     assert cli("report", tmp_path / "run", "--out", tmp_path / "page.html")[0] == 0
     assert "each killed" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_paths_follow_the_spikiest_point_when_a_folder_is_extended(tmp_path):
+    def wall_and_disc(x):
+        return torch.minimum(x[:, 0] + 20, (x - torch.tensor([5.0, 0])).norm(dim=1) - 0.02)
+
+    def pictures(points, indices):
+        options = {"indices": indices, "out": tmp_path, "output": "logits", "rtol": 0.15}
+        return empirical.measure(wall_and_disc, np.float32(points), **options).pictures
+
+    first, second = pictures([[-19, 0], [-19, 3]], [1, 2]), pictures([[5.3, 0]], [0])
+    table = empirical.load_run(tmp_path).table
+    assert first["paths_index"] > 0
+    assert second["paths_index"] == spikiest(table)["index"].iloc[0] == 0
+    assert np.array_equal(second["grid"], first["grid"])
+
+
+def test_a_survey_s_page_names_its_target_and_shows_gamma():
+    def scores(x):
+        return torch.stack([0 * x[:, 0], x[:, 0] - 1, x[:, 1] - 1], dim=1)
+
+    run = empirical.survey(scores, np.zeros((1000, 2)), sigma=1, target=2)
+    section = curves.survey_sections({"run": run})[0]
+    assert section.findings[0].endswith("correct predictions into class 2.")
+    assert "target, class 2," in run.summary()
+    low, high = section.blocks[3].figure.axes[0].get_ylim()
+    assert low < run.curve["gamma"][0] < run.curve["psi"][0] < high
+
+
+def test_a_page_of_certificates_gives_the_failures_and_the_units():
+    def scores(x):
+        return (1 - x[:, 0]).where((x[:, 1] < 4) | (x[:, 1] == 5), torch.nan)
+
+    options = {"sigma": 0.5, "samples": 500, "noise": empirical.Noise.scaled([0.1, 0.1])}
+    run = empirical.certify(scores, np.float32([[0, 0], [0, 5]]), output="logits", **options)
+    section = curves.certificate_sections({"run": run})[0]
+    assert "Failed points (1) count as uncertified." in section.findings[0]
+    assert "Lengths are in multiples of each feature's scale." in section.blocks[1].text
 
 
 def test_heat_signature_draws_each_point(plane):
