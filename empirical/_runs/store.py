@@ -117,6 +117,8 @@ def check_same_run(
         # Shared points show whether the scale is the same. Without any, the units must.
         if shared.empty and len({PIXEL_UNITS in each["units"] for each in (stored, wanted)}) > 1:
             others.append(f"lengths are in {wanted['units']} here and {stored['units']} there")
+    if len({stored.get("tokenizer"), wanted["tokenizer"]} - {None}) > 1:
+        others.append("the tokenizer differs")
     # Normals are stored in the order of the user's columns.
     if stored["settings"].get("normals") and stored.get("features") != wanted["features"]:
         others.append("the table's columns or their order differ, and its normals follow them")

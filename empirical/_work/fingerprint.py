@@ -79,6 +79,7 @@ def describe_run(
             "speed_ups": problem.speed_ups,
         },
         "data": {"name": provenance.data, "digest": provenance.data_digest},
+        "tokenizer": problem.tokenizer_digest,
         "point_shape": list(problem.point_shape),
         "dim": problem.noise_dim or problem.dim,
         "point_count": problem.source.count,

@@ -19,10 +19,10 @@ from empirical._inputs.model.layers import Split, Wrapper, layer_name
 from empirical._inputs.model.tokens import (
     TokenModel,
     Tokens,
-    first_embedding,
     has_tokenizer,
     network_of,
     read_tokens,
+    word_embedding,
 )
 from empirical._inputs.model.tuning import choose_batch_size, speed_up
 from empirical._inputs.noise import Noise
@@ -48,8 +48,8 @@ def prepare_with_noise(
             f"noise is a {type(noise).__name__}. Give an empirical.Noise, such as "
             "Noise.standardised() or Noise.masked(mask)."
         )
-    if noise is None and has_tokenizer(model) and (first := first_embedding(model.model)):
-        noise = Noise.layer(first)
+    if noise is None and has_tokenizer(model) and (words := word_embedding(model.model)):
+        noise = Noise.layer(words)
     if noise is not None and noise._kind == "layer":
         name = layer_name(network_of(model), noise._options["name"])
         if tokens := read_tokens(model, inputs):
@@ -134,9 +134,7 @@ def _of_text(
             f"The model fails on a batch of token ids with {brief(error)}. It must take them as "
             "its first argument, with a row for each sentence."
         ) from error
-    if tokens.lengths and min(tokens.lengths) < example.shape[2]:
-        shortest = np.full(2, np.argmin(tokens.lengths))
-        whole.check_padding(on_device(tokens.rows(shortest)), min(tokens.lengths))
+    whole.check_padding(tokens, on_device)
     split = Split(whole, name, example)
     vars(split.tail)["config"] = getattr(network, "config", None)  # It names the classes.
     source = _hidden_source(tokens.source, split, lambda rows: on_device(tokens.rows(rows)))
@@ -145,12 +143,16 @@ def _of_text(
     rows = tokens.rows(np.arange(source.count))
     problem.digests = point_digests(rows)
     problem.model, problem.words = network, tokens.words
+    problem.tokenizer_digest = tokens.tokenizer_digest
     in_layer = np.arange(problem.dim) < math.prod(split.shape)
-    if len(split.shape) != 2 or split.shape[0] != rows.shape[2]:
+    added = split.shape[0] - rows.shape[2] if len(split.shape) == 2 else -1
+    # A model such as Longformer pads the ids further before it embeds them.
+    if added < 0 or (added and name != word_embedding(network)):
         return _in_layer(replace(problem, words=None), split, name, in_layer)
 
     def free(position: int) -> Flags:
-        return in_layer & np.resize(tokens.is_token(position).repeat(split.shape[1]), problem.dim)
+        is_token = np.pad(tokens.is_token(position), (0, added))
+        return in_layer & np.resize(is_token.repeat(split.shape[1]), problem.dim)
 
     return _in_layer(problem, split, name, free)
 

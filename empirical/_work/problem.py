@@ -95,6 +95,7 @@ class Problem:
     """The problem of the whole model, by which a run is recognised."""
     words: list[list[str]] | None = None
     """The tokens of each sentence."""
+    tokenizer_digest: str | None = None
 
     @property
     def point_shape(self) -> tuple[int, ...]:

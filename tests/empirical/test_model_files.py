@@ -231,6 +231,9 @@ def test_hugging_face_normalisation_is_inside_the_model(cli, tmp_path):
     assert status == 0, printed
     run = empirical.load_run(tmp_path / "run")
     assert (run.manifest["point_shape"], run.table["label"][0]) == ([3, 8, 8], 0)
+    assert "its own processor would make" not in printed
+    with pytest.warns(empirical.MeasurementWarning, match="5×6 pixels, which its own .* 8×8"):
+        empirical.boundary_distance(load_model(name), torch.rand(1, 3, 5, 6), steps=2)
 
 
 class Echo(nn.Module):

@@ -18,6 +18,11 @@ _TEXT_KEYS = ("sentence", "text", "review", "content")
 
 def read_sentences(path: Path, options: TableOptions) -> Source:
     """A .txt file has one sentence a line. A table has them in a named column."""
+    if len(options.columns) > 1:
+        raise InputError(
+            "--columns names several columns, and the model gets one sentence a row. Name one. To "
+            "measure pairs of sentences, pass the tokenizer's output in Python."
+        )
     wanted = [name.strip().lower() for name in options.columns] or _TEXT_KEYS
     with reading(path):
         match path.suffix.lower():

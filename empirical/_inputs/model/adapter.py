@@ -27,6 +27,7 @@ from empirical._inputs.model.foreign import (
     is_estimator,
 )
 from empirical._inputs.model.forward import Forward, joined
+from empirical._inputs.model.hub import cautions_for
 from empirical._inputs.model.outputs import Convention, Output
 from empirical._inputs.model.probes import Probes
 from empirical._inputs.model.readings import choose_reading, offer_of
@@ -121,6 +122,9 @@ def _adapt_on(
             "The model computes in half precision. Rounding makes ties, which count as errors, "
             "and raises ψ; pass it in float32 if you can."
         )
+    for caution in cautions_for(model, forward.model_shape):
+        reading.notes.append(caution)
+        _warn(caution)
     speed_ups = speed_up(classifier, *near)
     classifier.has_gradients, notes = has_gradients(classifier, near.points[-8:])
     if classifier.batch_size == trial:  # Else the model has already failed on that many.

@@ -1,6 +1,7 @@
 """Classifiers of images and of text from the Hugging Face hub, timm's among them."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,11 @@ class HubClassifier(nn.Module):
             raise self._not_affine()
         return pixels.byte().numpy()
 
+    def framed_size(self, height: int, width: int) -> tuple[int, ...]:
+        """The height and width that the processor gives to a picture of this size."""
+        blank = Image.new("L" if len(self.offset) == 1 else "RGB", (width, height))
+        return tuple(self._processed(blank).shape[1:])
+
     def _not_affine(self) -> InputError:
         return InputError(
             f"{type(self._processor).__name__} does more than frame a picture and normalise its "
@@ -64,6 +70,23 @@ class HubClassifier(nn.Module):
 
     def _processed(self, picture: Image.Image) -> torch.Tensor:
         return self._processor(picture, return_tensors="pt")["pixel_values"][0].float()
+
+
+def cautions_for(model: Any, shape: tuple[int, ...]) -> Iterator[str]:
+    """How measuring a Hugging Face model on inputs of this shape differs from its usual use."""
+    if isinstance(model, HubClassifier) and (usual := model.framed_size(*shape[-2:])) != shape[-2:]:
+        yield (
+            "The model gets images of {}×{} pixels, which its own processor would make {}×{}, so "
+            "it may predict otherwise than usual. The processor is applied only to image files "
+            "that are read without --image-size."
+        ).format(*shape[-2:], *usual)
+    task = getattr(getattr(model, "config", None), "problem_type", None)
+    if task in ("multi_label_classification", "regression"):
+        yield (
+            f"The model's problem_type is {task}, but it is measured as if it chose one class: "
+            "that of the highest score, or of the sign of a single score. To measure one label or "
+            "threshold, make the model return only that score."
+        )
 
 
 def load_from_hub(name: str) -> HubClassifier | TextClassifier:

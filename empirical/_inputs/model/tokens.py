@@ -1,8 +1,11 @@
 """Models of text, whose inputs are sentences or token ids."""
 
+import hashlib
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -39,6 +42,7 @@ class Tokens:
     words: list[list[str]] | None = None
     lengths: list[int] | None = None
     """Of the rows before we padded them, if we did."""
+    tokenizer_digest: str | None = None
 
     def rows(self, positions: np.ndarray) -> np.ndarray:
         return np.stack([each[positions] for each in self.columns.values()], axis=1) * _UNIT
@@ -77,17 +81,31 @@ class TokenModel(Wrapper):
         with default_device_for(inputs):
             return self.network(values[:, 0], **keywords)
 
-    def check_padding(self, padded: Tensor, length: int) -> None:
-        """Refuse if padding that we added to these rows changes what the model returns."""
+    def check_padding(self, tokens: Tokens, on_device: Callable[[np.ndarray], Tensor]) -> None:
+        """Refuse if the padding that we add or drop changes what the model returns."""
+        mask = tokens.columns[_MASK]
+        ends = mask.shape[1] - (mask[:, ::-1] > 0).argmax(axis=1)
+        lengths = ends.tolist() if self.drops_padding else tokens.lengths
+        if not lengths or min(lengths) == mask.shape[1]:
+            return
+        # Beside the longest sentence, the shortest keeps the most padding.
+        rows = on_device(tokens.rows(np.array([*[np.argmin(lengths)] * 2, np.argmax(lengths)])))
         try:
-            plain = arrays_in(self(padded[:, :, :length]), len(padded))
+            plain = arrays_in(self(rows[:2, :, : min(lengths)]), 2)
         except Exception:  # A model that takes only one length needs the padding.
             return
-        ours = arrays_in(self(padded), len(padded))
-        if not all(same_scores(plain[k], v) for k, v in ours.items() if plain[k].shape == v.shape):
+        # One row with both sentences' scores has a spread even if the model returns one score.
+        pairs = (
+            (torch.cat([plain[place][0], ours[2]])[None], torch.cat([ours[0], ours[2]])[None])
+            for place, ours in arrays_in(self(rows), 3).items()
+            if plain[place].shape[1:] == ours.shape[1:]
+        )
+        if not all(starmap(same_scores, pairs)):
             raise InputError(
                 "Padding a sentence changes the model's scores. Make the model ignore its padding, "
-                "pad the token ids yourself as in training, or measure one length at a time."
+                "or measure sentences of one length at a time."
+                + " You can also pad the token ids yourself, as in training."
+                * (not self.drops_padding)
             )
 
 
@@ -99,14 +117,18 @@ def has_tokenizer(model: Any) -> bool:
     return getattr(model, "tokenizer", None) is not None and hasattr(model, "model")
 
 
-def first_embedding(network: Any) -> str | None:
+def word_embedding(network: Any) -> str | None:
+    """The name of the embedding that a Hugging Face model states, or else of the first one."""
     layers = network.named_modules() if isinstance(network, nn.Module) else ()
-    return next((name for name, layer in layers if isinstance(layer, nn.Embedding)), None)
+    names = {layer: name for name, layer in layers if isinstance(layer, nn.Embedding)}
+    with suppress(AttributeError, KeyError, NotImplementedError):
+        return names[network.get_input_embeddings()]
+    return next(iter(names.values()), None)
 
 
 def read_tokens(model: Any, inputs: Any) -> Tokens | None:
     """None unless the model has an embedding, and the inputs are sentences or whole numbers."""
-    if first_embedding(network := network_of(model)) is None:
+    if word_embedding(network := network_of(model)) is None:
         return None
     if isinstance(inputs, Mapping) and _IDS in inputs:
         source = from_array(np.zeros(len(inputs[_IDS])), dict(inputs).get(label_key(list(inputs))))
@@ -118,12 +140,20 @@ def read_tokens(model: Any, inputs: Any) -> Tokens | None:
         if inputs.shape[1] > 1:
             raise InputError("The model reads sentences. Pass one column, such as frame['text'].")
         inputs = inputs.iloc[:, 0]
+    if isinstance(inputs, list) and inputs and all(map(_is_labelled_sentence, inputs)):
+        sentences, labels = zip(*inputs, strict=True)
+        inputs = from_array(np.array(sentences, object), list(labels))
     source = as_source([inputs] if isinstance(inputs, str) and has_tokenizer(model) else inputs)
     first = source.read(np.arange(min(source.count, 1)))
     if source.count and first.ndim == 2 and first.dtype.kind in "iu":
         return Tokens(source, _padded(network, {_IDS: source.read(np.arange(source.count))}))
     is_text = source.count and pd.api.types.infer_dtype(first.ravel()) == "string"
     return _tokenised(model, source) if is_text else None
+
+
+def _is_labelled_sentence(item: Any) -> bool:
+    is_pair = isinstance(item, tuple | list) and len(item) == 2
+    return is_pair and isinstance(item[0], str) and isinstance(item[1], int | np.integer)
 
 
 def _tokenised(model: Any, source: Source) -> Tokens:
@@ -135,14 +165,18 @@ def _tokenised(model: Any, source: Source) -> Tokens:
     # Padding to the longest sentence of the whole file lets a run be extended to any other.
     whole = source.whole or source
     sentences = whole.read(np.arange(whole.count)).ravel().tolist()
+    if len(sentences) > whole.count:
+        raise InputError(
+            f"Each row of the inputs holds {len(sentences) // whole.count} values. Give one "
+            "sentence a row, and any labels as labels=. For pairs of sentences, pass "
+            "tokenizer(firsts, seconds) as the inputs."
+        )
     chosen = np.arange(source.count) if source.positions is None else source.positions
     if wrong := [k for k, sentence in enumerate(sentences) if not isinstance(sentence, str)]:
         raise InputError(f"Row {wrong[0]} of the inputs is not text. Mend it or leave it out.")
     encoded = model.tokenizer(sentences, return_attention_mask=True, verbose=False)
-    most = min(
-        getattr(model.model.config, "max_position_embeddings", np.inf),
-        model.tokenizer.model_max_length,
-    )
+    positions = getattr(model.model.config, "max_position_embeddings", -1)  # -1 means no limit.
+    most = min(positions if positions > 0 else np.inf, model.tokenizer.model_max_length)
     lengths = np.array([len(ids) for ids in encoded[_IDS]])
     if lengths[chosen].max() > most:
         raise InputError(
@@ -151,7 +185,14 @@ def _tokenised(model: Any, source: Source) -> Tokens:
         )
     own = {name: [rows[k] for k in chosen] for name, rows in encoded.items()}
     words = [model.tokenizer.convert_ids_to_tokens(ids) for ids in own[_IDS]]
-    return Tokens(source, _padded(model.model, own, lengths[lengths <= most].max()), words)
+    columns = _padded(model.model, own, lengths[lengths <= most].max())
+    return Tokens(source, columns, words, lengths[chosen].tolist(), _digest_of(model.tokenizer))
+
+
+def _digest_of(tokenizer: Any) -> str:
+    """Of the vocabulary, and of a sentence that shows how case and accents are treated."""
+    seen = sorted(tokenizer.get_vocab().items()), tokenizer("A naïve Film, 42.")[_IDS]
+    return hashlib.sha256(repr(seen).encode()).hexdigest()[:32]
 
 
 def _padded(network: nn.Module, given: Mapping[str, Any], width: int = 0) -> dict[str, np.ndarray]:
@@ -187,5 +228,5 @@ def _padded(network: nn.Module, given: Mapping[str, Any], width: int = 0) -> dic
 
 def _padding_id(network: nn.Module) -> int | None:
     stated = getattr(getattr(network, "config", None), "pad_token_id", None)
-    own = network.get_submodule(first_embedding(network) or "").padding_idx
+    own = network.get_submodule(word_embedding(network) or "").padding_idx
     return own if stated is None else stated  # type: ignore[return-value]

@@ -1,0 +1,87 @@
+"""Sentences and Hugging Face models: what is measured is what the user meant."""
+
+import pytest
+import torch
+import transformers
+
+import empirical
+from empirical import InputError, MeasurementWarning
+from empirical._inputs.data.columns import TableOptions
+from empirical._inputs.data.sentences import read_sentences
+from empirical._inputs.model.tokens import TextClassifier
+
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "a", "good", "dull", "film"]
+SENTENCES = ["dull", "a good film a good film"]
+WIDTH = 8
+SIZES = {"hidden_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 2}
+
+
+def tiny(kind="bert", words=WORDS, **settings):
+    torch.manual_seed(0)
+    usual = {"vocab_size": len(words), "intermediate_size": 8, "initializer_range": 0.5}
+    config = transformers.AutoConfig.for_model(kind, pad_token_id=0, **SIZES | usual | settings)
+    model = transformers.AutoModelForSequenceClassification.from_config(config).eval()
+    vocabulary = {word: k for k, word in enumerate(words)}
+    return TextClassifier(model, transformers.DistilBertTokenizer(vocab=vocabulary))
+
+
+def distances(model, inputs, labels=None):
+    return empirical.boundary_distance(model, inputs, labels, steps=3)
+
+
+def test_labelled_sentences_keep_their_labels():
+    model = tiny()
+    paired = distances(model, list(zip(SENTENCES, [1, 0], strict=True)))
+    assert paired.table.equals(distances(model, SENTENCES, [1, 0]).table)
+
+
+def test_pairs_of_sentences_are_not_measured_one_by_one(tmp_path):
+    with pytest.raises(InputError, match=r"holds 2 values.*tokenizer\(firsts, seconds\)"):
+        distances(tiny(), [tuple(SENTENCES)] * 3)
+    with pytest.raises(InputError, match="names several columns"):
+        read_sentences(tmp_path / "pairs.csv", TableOptions(columns=["first", "second"]))
+
+
+@pytest.mark.parametrize("kind", ["fnet", "nystromformer"])
+def test_a_model_that_sees_padding_takes_one_length_at_a_time(kind):
+    """The first takes no attention mask, and the second mixes tokens in spite of it."""
+    model = tiny(kind)
+    with pytest.raises(InputError, match="Padding a sentence changes"):
+        distances(model, SENTENCES)
+    assert len(distances(model, ["dull", "good"]).table) == 2
+
+
+def test_rounding_in_a_single_small_score_is_not_taken_for_an_effect_of_padding():
+    model = tiny(num_labels=1)
+    score = model.model(**model.tokenizer(SENTENCES[:1], return_tensors="pt")).logits
+    model.model.classifier.bias.data -= score.item() - 1e-4
+    assert len(distances(model, SENTENCES).table) == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "layer"),
+    [
+        ("longformer", {"attention_window": 16}, "word_embeddings"),
+        ("xlm", {"pad_index": 0, "init_std": 0.5}, "transformer.embeddings"),
+    ],
+)
+def test_only_the_embeddings_of_the_words_move(kind, settings, layer):
+    run = empirical.measure(tiny(kind, **settings), SENTENCES[:1], radius=1, max_evaluations=50)
+    assert run.manifest["dim"] == 3 * WIDTH
+    assert run.manifest["settings"]["noise"]["name"].endswith(layer)
+
+
+@pytest.mark.parametrize("task", ["multi_label_classification", "regression"])
+def test_a_head_that_chooses_no_class_is_warned_of(task):
+    with pytest.warns(MeasurementWarning, match=f"problem_type is {task}"):
+        distances(tiny(num_labels=3, problem_type=task), SENTENCES[:1])
+
+
+def test_a_folder_refuses_further_sentences_from_another_tokenizer(tmp_path):
+    def measure(words, index):
+        options = {"radius": 1, "max_evaluations": 50, "indices": [index], "out": tmp_path}
+        empirical.measure(tiny(words=words), SENTENCES[:1], **options)
+
+    measure(WORDS, 0), measure(WORDS, 1)
+    with pytest.raises(InputError, match="the tokenizer differs"):
+        measure([*WORDS[:4], *WORDS[:3:-1]], 2)
