@@ -61,7 +61,12 @@ def flat_allowed_shift(
     def fast(d: Floats, eps: Floats, t: Floats) -> Floats:
         z = d / np.sqrt(t)
         shift = z + ndtri_exp(np.minimum(np.log1p(eps) + log_ndtr(-z), -LOG_2))
-        # That difference cancels for a small move, where two terms of its series do better.
+        # That difference cancels far from the boundary, so Newton's method polishes it.
+        for _ in range(2):
+            mills = erfcx((z - shift) / np.sqrt(2))
+            gain = np.log(mills / erfcx(z / np.sqrt(2))) + shift * (z - shift / 2)
+            shift = np.minimum(shift + (np.log1p(eps) - gain) * np.sqrt(np.pi / 2) * mills, z)
+        # For a small move, two terms of the series do better.
         first = eps * np.sqrt(np.pi / 2) * erfcx(z / np.sqrt(2))
         return np.sqrt(t) * np.minimum(np.where(eps < 1e-5, first * (1 - z * first / 2), shift), z)
 

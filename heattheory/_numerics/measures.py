@@ -4,11 +4,12 @@ The normals are given in coordinates of their own span, whose dimension is the r
 closed form, rank 2 a quadrature, and a higher rank is sampled.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from scipy.special import betainccinv, chdtri, log_ndtr, logsumexp, ndtri, ndtri_exp
+from scipy.special import betainc, betainccinv, chdtr, chdtri, log_ndtr, logsumexp, ndtri, ndtri_exp
 
 from heattheory._arguments import Floats, Value
 from heattheory._errors import USE_EMPIRICAL
@@ -17,12 +18,18 @@ from heattheory._numerics.polygon import edges, log_shadows
 from heattheory._numerics.sampling import settled_integral
 
 _REFUSAL = f"this polytope's measure is too costly to sample to a relative 1e-3; {USE_EMPIRICAL}"
+# Below this, one minus a quadrature is left with fewer than six digits.
+_LEAST_COMPLEMENT = 1e-10
 
 
 class Gaussian:
     """The standard normal law."""
 
     reach = np.inf
+
+    def within(self, rank: int, length: Floats) -> Floats:
+        """The chance that ``rank`` coordinates together are shorter than ``length``."""
+        return chdtr(rank, length**2)
 
     def log_beyond(self, distance: Value, across: Floats | None = None) -> Floats:
         """The log chance that a coordinate exceeds ``distance``, given some others."""
@@ -47,6 +54,9 @@ class UnitBall:
 
     dim: int
     reach = 1.0
+
+    def within(self, rank: int, length: Floats) -> Floats:
+        return betainc(rank / 2, (self.dim - rank) / 2 + 1, np.minimum(length, 1) ** 2)
 
     def log_beyond(self, distance: Value, across: Floats | None = None) -> Floats:
         if across is None:
@@ -103,7 +113,7 @@ def log_intersection(law: Law, normals: Floats, distances: Floats, nearest: Floa
     if gap >= law.reach:
         return -np.inf
     if gap == 0:
-        return float(special.log_complement(log_union(law, -normals, -distances)))
+        return _log_round_origin(law, normals, distances)
     if rank == 2:
         return log_shadows(edges(normals, distances), law.log_planar_tail, law.reach, towards=1)
 
@@ -127,5 +137,28 @@ def log_intersection(law: Law, normals: Floats, distances: Floats, nearest: Floa
 
     if rank == 1:
         return float(ceiling + np.log(on_lines(np.empty((1, 0)))[0]))
+    return ceiling + _log_mean(sampled, normals)
+
+
+def _log_round_origin(law: Law, normals: Floats, distances: Floats) -> float:
+    """The log measure of an intersection that holds the origin."""
+    rank, outside = normals.shape[1], log_union(law, -normals, -distances)
+    # One minus the union keeps the union's absolute error, which would swamp a small set.
+    if outside < np.log1p(-0.5 if rank > 2 else -_LEAST_COMPLEMENT):
+        return float(special.log_complement(outside))
+
+    def on_rays(uniform: Floats) -> Floats:
+        """The share of each ray from the origin that comes before it leaves the set."""
+        rays = ndtri(uniform)
+        slopes = rays @ normals.T
+        exits = np.where(slopes < 0, distances / slopes, np.inf).min(axis=1)
+        return law.within(rank, exits * np.linalg.norm(rays, axis=1))
+
+    return _log_mean(on_rays, normals)
+
+
+def _log_mean(integrand: Callable[[Floats], Floats], normals: Floats) -> float:
+    """Over a unit cube with an axis for each dimension of the normals' span."""
+    rank = normals.shape[1]
     work = 30 + rank + len(normals) / 2 + normals.size / 500
-    return float(ceiling + np.log(settled_integral(sampled, rank, work=work, refusal=_REFUSAL)))
+    return float(np.log(settled_integral(integrand, rank, work=work, refusal=_REFUSAL)))

@@ -14,6 +14,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.polynomial.legendre import leggauss, legvander
 from scipy.interpolate import CubicSpline
+from scipy.spatial import KDTree
 from scipy.special import iv, kve, logsumexp
 
 from heattheory._arguments import Floats
@@ -27,6 +28,7 @@ _TO_LEGENDRE = np.linalg.inv(legvander(_NODES, _ORDER - 1))
 _MOST_NODES = 4000
 # The smallest panel at a corner, over the least length of the problem.
 _FINEST = 2e-5
+_SAME_NORMAL = 1e-10
 # Bromwich's integral runs up the line w = a + iv, where it decays like exp(-v²/2).
 _STEP = 0.7
 _HEIGHTS = _STEP * (np.arange(9) + 0.5)
@@ -105,9 +107,10 @@ def _panels(normals: Floats, distances: Floats, nearest: Floats, rate: float) ->
     sides = edges(normals, distances)
     size = min(max(edge.stop - edge.start for edge in sides), 1 / rate, 100 * gap)
     panels: list[tuple[complex, complex]] = []
+    inside_frame = reach - 1e-3 * (reach - gap)
     for edge in sides:
         first, last = (edge.normal * (edge.distance + 1j * s) for s in (edge.start, edge.stop))
-        finest = [_FINEST * size if abs(end) < 0.999 * reach else 1 / rate for end in (first, last)]
+        finest = [_FINEST * size if abs(end) < inside_frame else 1 / rate for end in (first, last)]
         ends = _breaks(edge.stop - edge.start, (finest[0], finest[1]), 5 / rate)
         panels += pairwise(first + 1j * edge.normal * ends)
     return np.array(panels)
@@ -116,8 +119,12 @@ def _panels(normals: Floats, distances: Floats, nearest: Floats, rate: float) ->
 def without_repeats(normals: Floats, distances: Floats) -> tuple[Floats, Floats]:
     """Of the planes with one normal, keep only that with the greatest distance."""
     order = np.argsort(-distances, kind="stable")
-    _, first = np.unique(normals[order].round(12) + 0.0, axis=0, return_index=True)
-    kept = np.sort(order[first])
+    # Equal normals are close along any direction, and few others are close along a random one.
+    rows, direction = normals[order], np.random.default_rng(0).standard_normal(normals.shape[1])
+    along = KDTree((rows @ direction / np.linalg.norm(direction))[:, None])
+    close = along.query_pairs(_SAME_NORMAL)
+    later = [j for i, j in close if np.linalg.norm(rows[i] - rows[j]) <= _SAME_NORMAL]
+    kept = np.sort(np.delete(order, later))
     return normals[kept], distances[kept]
 
 

@@ -109,14 +109,15 @@ class Shape(ABC):
             moved = dataclasses.replace(shape, distance=distance)
             return max(moved.relative_volume(radius, log=True) - np.log(volume), -1e3)
 
-        farthest = shape._farthest(radius)
-        if excess(0) < 0 or excess(farthest) > 0:
-            least, most = (volume * np.exp(excess(distance)) for distance in (farthest, 0))
+        fullest, farthest = shape._fullest(radius), shape._farthest(radius)
+        if excess(fullest) < 0 or excess(farthest) > 0:
+            least, most = (volume * np.exp(excess(distance)) for distance in (farthest, fullest))
             raise ValueError(
                 f"volume must be in [{least:.6g}, {most:.6g}] for this {type(self).__name__} at "
                 f"radius {radius:g}; got {volume:g}"
             )
-        return dataclasses.replace(shape, distance=brentq(excess, 0, farthest, xtol=1e-16 * radius))
+        distance = brentq(excess, fullest, farthest, xtol=1e-16 * radius)
+        return dataclasses.replace(shape, distance=distance)
 
     def facing(self, direction: Any) -> "Shape":
         """This shape, turned about the origin so that its first axis points along ``direction``.
@@ -174,6 +175,10 @@ class Shape(ABC):
     def _moved(self, offset: Floats) -> "Shape | None":
         """A plain shape that is this one moved by ``offset``, up to a turn about the origin."""
         return None
+
+    def _fullest(self, radius: float) -> float:
+        """The ``distance`` at which μ is largest."""
+        return 0
 
     def _farthest(self, radius: float) -> float:
         """The largest ``distance`` worth trying in `at_volume`."""
@@ -248,7 +253,12 @@ class Shape(ABC):
             digits=digits,
             parameters=tuple(self._parameters().values()),
             again=again,
+            lost_digits=self._lost_digits,
         )
+
+    def _lost_digits(self) -> int:
+        """Digits that may cancel so wholly that two precisions agree on a wrong value."""
+        return 0
 
     def _shortcut(self, exact: Callable[..., Value]) -> Callable[[Floats], Floats] | None:
         """A float64 form of ``exact`` that is cheaper than going through the logarithm."""

@@ -1,13 +1,16 @@
 """Shapes made from others: turned, shifted, joined and intersected."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
 from heattheory._arguments import FINITE, Floats, Value
+from heattheory._errors import AccuracyError
 from heattheory._forms import Namespace
 from heattheory._numerics.corners import SAME_COSINE
 from heattheory._numerics.special import log_any
@@ -15,6 +18,8 @@ from heattheory._shapes.base import Shape
 from heattheory._shapes.geometry import Planes, like, unit_rows
 from heattheory._shapes.numeric import Numeric
 from heattheory._shapes.polytope import Faceted, from_planes
+
+_FLOAT_DIGITS = 15
 
 
 def _vector(name: str, value: Any, dim: int) -> Floats:
@@ -90,6 +95,24 @@ class Placed(Numeric):
         if any(self.offset):
             raise TypeError("a shifted shape has no distance to change; call at_volume first")
         return dataclasses.replace(self, shape=self.shape.at_volume(volume, radius=radius))
+
+    def _evaluate(
+        self,
+        exact: Callable[..., Value],
+        fast_log: Callable[..., Floats],
+        argument: Value,
+        log: bool,
+        digits: int | None,
+    ) -> Value:
+        if any(self.offset) and isinstance(digits, Integral) and digits > _FLOAT_DIGITS:
+            raise AccuracyError(
+                f"a shift is computed in float64, so digits can be at most {_FLOAT_DIGITS}; for "
+                "more, give the shape its final distance and do not shift it"
+            )
+        return super()._evaluate(exact, fast_log, argument, log, digits)
+
+    def _lost_digits(self) -> int:
+        return self._twin._lost_digits()
 
     def _parameters(self) -> dict[str, Value]:
         return self.shape._parameters()

@@ -111,7 +111,7 @@ class HalfSpace(Facing):
 
     def _shortcut(self, exact: Callable[..., Value]) -> Callable[[Floats], Floats] | None:
         def psi(time: Floats) -> Floats:
-            return erfc(float(self.distance) / np.sqrt(2) / np.sqrt(time))
+            return erfc(float(self.distance) / np.sqrt(2) / np.sqrt(np.abs(time)))  # For -0.0.
 
         def mu(radius: Floats) -> Floats:
             d = float(self.distance)

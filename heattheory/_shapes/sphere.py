@@ -179,6 +179,12 @@ class Round(Facing):
     def _sphere(self) -> Sphere:
         return Sphere(self._side, self.dim, self.radius, self.distance)
 
+    def _lost_digits(self) -> int:
+        # The formulas square radius ± distance. `settle` notices a loss of a few digits by itself.
+        shape = self._floats()
+        orders = np.log10(shape.radius) - np.log10(shape.distance or shape.radius)
+        return 2 * int(orders) if orders > 5 else 0
+
     def _psi(self, m: Namespace, time: Value) -> Value:
         return self._sphere().psi(m, time)
 
@@ -268,6 +274,9 @@ class Shell(Layer):
 
     def _inner(self) -> Sphere:
         return Sphere(CONCAVE, self.dim, self.distance, self.distance)
+
+    def _fullest(self, radius: float) -> float:
+        return max(radius - self.width, 0)
 
     def _psi(self, m: Namespace, time: Value) -> Value:
         return self._inner().psi(m, time)
