@@ -24,6 +24,7 @@ from empirical._inputs.model.foreign import fitted_columns
 from empirical._inputs.model.hub import HubClassifier
 from empirical._inputs.model.loading import load_with_notes
 from empirical._inputs.model.tokens import has_tokenizer
+from empirical._store.files import file_digest
 from empirical._work.cluster import cluster
 from empirical._work.options import ModelKeywords, one_of
 from empirical._work.problem import in_fitted_order
@@ -274,7 +275,7 @@ class InputFlags(MachineFlags):
         positions = parse_points(self.points, source.count)
         name = self.model if self.weights is None else f"{self.model} ({self.weights.name})"
         digests = (
-            _file_digest(Path(self.model)),
+            file_digest(Path(self.model)) if Path(self.model).is_file() else None,
             _data_digest(in_fitted_order(source, network), is_text),
         )
         source = replace(source, provenance=Provenance(name, self.data.name, *digests))
@@ -311,13 +312,6 @@ def framing_for(network: Any, side: int | None = None) -> Framing:
     channels = next((size for size in (shape[0], shape[-1]) if size in (1, 3)), None)
     processor = network.framed if isinstance(network, HubClassifier) else None
     return Framing(side, channels if len(shape) == 3 else None, processor)
-
-
-def _file_digest(path: Path) -> str | None:
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def _data_digest(source: Source, is_text: bool) -> str:

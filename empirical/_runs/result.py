@@ -1,6 +1,7 @@
 """What `measure`, `load_run` and `hitting_probability` return."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -101,4 +102,5 @@ class HittingProbabilities:
 
 def _inert(text: str) -> str:
     """Keep a spreadsheet from running a name as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    is_risky = text.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{text}" if is_risky and not re.fullmatch(r"[+-]\d+(\.\d+)?", text) else text

@@ -1,5 +1,6 @@
 """Files that have one writer, and are whole or absent."""
 
+import hashlib
 import os
 import shutil
 import zipfile
@@ -82,3 +83,8 @@ def reading_stored(
 
 def unwritable(path: Path, error: OSError) -> InputError:
     return InputError(f"Cannot write to {path} ({brief(error)}). Choose another folder.")
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]

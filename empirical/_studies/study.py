@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from empirical._errors import InputError
 from empirical._inputs.data.files import ReadOptions
 from empirical._methods.train.data import Examples, read_examples
-from empirical._store.files import write_whole
+from empirical._store.files import file_digest, write_whole
 from empirical._store.folder import Folder
-from empirical._store.identity import check_same
+from empirical._store.identity import check_same, other_work
 
 FORMAT, FORMAT_VERSION = "heattheory-study", 1
 Preset = Literal["quick", "laptop", "paper"]
@@ -65,7 +65,18 @@ class Study:
                 f"The {self.name} study needs {name} in {place}. docs/development.md says where "
                 "to get it."
             )
-        return self.data / name
+        if (path := self.data / name).is_file():
+            self._check_unchanged(name, file_digest(path))
+        return path
+
+    def _check_unchanged(self, name: str, digest: str) -> None:
+        """The stored steps hold for the file that the study first read under this name."""
+        with self.folder.locked(patience=10):
+            manifest = self.folder.read_manifest() or {}
+            if name not in (files := manifest.get("files", {})):
+                self.folder.write_manifest(manifest | {"files": files | {name: digest}})
+            elif files[name] != digest:
+                raise other_work(self.out, "study", f"the file {name} differs")
 
     def examples(self, name: str, split: str) -> Examples:
         """The ``train`` or ``test`` split of a data set in the data folder."""

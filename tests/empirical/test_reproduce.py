@@ -3,9 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
+from empirical import InputError
 from empirical._store.files import BusyError
 from empirical._studies import networks, planar, records
+from empirical._studies.study import Study
 
 
 def figures_of(folder):
@@ -29,6 +32,15 @@ def test_missing_data_and_unknown_studies_are_named(cli, tmp_path):
         "needs mnist" in cli("reproduce", "mnist", "--data", tmp_path, "--out", tmp_path / "a")[1]
     )
     assert "'planar', 'mnist'" in cli("reproduce", "imagenet", "--out", tmp_path / "b")[1]
+
+
+def test_a_study_refuses_a_file_that_has_changed(tmp_path):
+    (study := Study("mnist", tmp_path / "out", "quick", tmp_path, torch.device("cpu"))).open()
+    (file := tmp_path / "weights").write_text("first")
+    assert study.data_path("weights") == study.data_path("weights") == file
+    file.write_text("second")
+    with pytest.raises(InputError, match="the file weights differs"):
+        study.data_path("weights")
 
 
 def test_busy_steps_wait_their_turn(monkeypatch):

@@ -155,6 +155,9 @@ def test_export_keeps_names_as_text(plane, cli, tmp_path):
     assert cli("export", tmp_path / "run", tmp_path / "rows.csv")[0] == 0
     exported = pd.read_csv(tmp_path / "rows.csv")
     assert list(exported["label_name"]) == ["<b>x", "'=1+1"]
+    result.manifest["classes"] = ["-1+1", "-1"]
+    result.to_csv(tmp_path / "signed.csv")
+    assert list(pd.read_csv(tmp_path / "signed.csv")["label_name"]) == ["-1", "'-1+1"]
     np.testing.assert_allclose(exported["tau"], result.table["tau"])
 
 
