@@ -96,7 +96,8 @@ def compress_and_bound(
     if not (options.amounts_given or sweep_walks):
         raise InputError("With no sweep to choose a size from, give keep, size or alpha.")
     setting = Setting(prepare(model, inputs, labels, calling), executor, progress)
-    compressor, sweep, notes = Compressor(setting, options), None, setting.problem.notes
+    compressor, sweep = Compressor(setting, options), None
+    notes = setting.problem.notes
     if progress:
         say(*notes)
     if options.size:  # Refuse a size that cannot be met before claiming the folder.
@@ -171,6 +172,6 @@ def _bound(
     terms = terms_for(setting, small, options)
     if terms.size_term >= 1:
         options = replace(options, walks=options.walks or _WALKS_WHEN_VACUOUS)
-    result = bound_for(setting, setting.adapt(small.model), terms, options)
+    result = bound_for(setting, setting.adapt(small.model, is_copy=True), terms, options)
     folder.save("eta", result.eta.table)
     return result.table

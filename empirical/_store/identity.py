@@ -71,6 +71,12 @@ def same_identity(stored: Record, wanted: Record) -> bool:
     old, new = np.array(stored["responses"]), np.array(wanted["responses"])
     if not stored.get("every_class"):
         new = new[:, :_FIRST_CLASSES]
-    if stored["digest"] != wanted["digest"] or old.shape != new.shape:
-        return False
-    return bool((np.abs(old - new) <= 1e-3 * np.abs(old).max(axis=1, keepdims=True)).all())
+    return stored["digest"] == wanted["digest"] and bool(agreeing(old, new).all())
+
+
+def agreeing(first: Any, second: Any, tolerance: float = 1e-3) -> np.ndarray:
+    """For each row of responses, whether the two are the same up to rounding."""
+    old, new = np.array(first), np.array(second)
+    if old.shape != new.shape:
+        return np.zeros(len(old), bool)
+    return np.abs(old - new).max(axis=1) <= tolerance * np.abs(old).max(axis=1)

@@ -22,17 +22,28 @@ def digest_of(tensors: Iterable[torch.Tensor]) -> str:
     return digest.hexdigest()[:32]
 
 
-def identity_at(model: Any, classifier: Classifier, points: np.ndarray) -> dict[str, Any]:
-    """A digest of the weights, and scores that tell apart models with equal weights or none."""
-    scores, digest = classifier.responses(classifier.points(points)), None
+def probes(dim: int, mean: float = 0, spread: float = 1, each: int = 8) -> np.ndarray:
+    """Fixed random points: ``each`` of them at each of four scales."""
+    scales = np.repeat([0.3, 1.0, 3.0, 10.0], each)[:, None] * spread
+    # The legacy generator's stream is frozen, so stored identities outlive numpy upgrades.
+    return mean + scales * np.random.RandomState(0).standard_normal((len(scales), dim))
+
+
+def responses_at(classifier: Classifier, points: np.ndarray) -> list[list[float]]:
+    scores = classifier.responses(classifier.points(points))
     if isinstance(scores, np.ndarray):  # The names of classes.
         rows = [list(hashlib.sha256(str(name).encode()).digest()[:2]) for name in scores[:, 0]]
     else:
         rows = scores.cpu().double().nan_to_num(0, 0, 0).tolist()
+    return [[float(f"{value:.6g}") for value in row] for row in rows]
+
+
+def identity_at(model: Any, classifier: Classifier, points: np.ndarray) -> dict[str, Any]:
+    """A digest of the weights, and scores that tell apart models with equal weights or none."""
+    responses, digest = responses_at(classifier, points), None
     if isinstance(model, nn.Module):
         state = filter(torch.is_tensor, model.state_dict().values())
         digest = digest_of(tensor.float() for tensor in state if not tensor.is_quantized)
-    responses = [[float(f"{value:.6g}") for value in row] for row in rows]
     return {"digest": digest, "responses": responses, "every_class": True}
 
 
@@ -40,11 +51,8 @@ def identity_of(problem: Problem, stored: dict[str, Any] | None = None) -> dict[
     """The identity at random probes. A resumed job reuses the probes of the ``stored`` identity."""
     first = np.nan_to_num(problem.point(0))
     mean, spread = stored["probe"] if stored else (float(first.mean()), float(first.std()) or 1.0)
-    scales = np.repeat([0.3, 1.0, 3.0, 10.0], 8)[:, None] * spread
-    # The legacy generator's stream is frozen, so stored identities outlive numpy upgrades.
-    noise = np.random.RandomState(0).standard_normal((len(scales), problem.dim))
-    probes = mean + scales * noise
-    return {"probe": [mean, spread]} | identity_at(problem.model, problem.classifier, probes)
+    points = probes(problem.dim, mean, spread)
+    return {"probe": [mean, spread]} | identity_at(problem.model, problem.classifier, points)
 
 
 def points_digest(problem: Problem, *more: np.ndarray) -> str:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -21,6 +22,7 @@ from empirical._inputs.bounds import bounds_record
 from empirical._inputs.data.source import Source
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import private_copy
+from empirical._inputs.model.weight_use import unread_parameters
 from empirical._store.files import sole_writer
 from empirical._work.checkpoint import Checkpoint, Tensors
 from empirical._work.fingerprint import digest_of, identity_at
@@ -132,11 +134,14 @@ def fit(
     An ``executor`` takes the steps on one of its workers, and the state is saved here.
     """
     trainer = _Trainer(model, inputs, targets, recipe, loss, seed, _SAVE_INTERVAL)
+    # At the data, since a model that is being trained need not accept any other input.
+    probes = as_floats(inputs[:_PROBES]).cpu().numpy()
+    if classifier:
+        with evaluating(model), seeded(0):
+            unread_parameters(model, partial(classifier.responses, classifier.points(probes[:2])))
 
     def identify() -> dict[str, Any] | None:
-        # At the data, since a model that is being trained need not accept any other input.
         with evaluating(model), seeded(0):
-            probes = as_floats(inputs[:_PROBES]).cpu().numpy()
             return identity_at(model, classifier, probes) if classifier else None
 
     store = None

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 import os
 import pickle
 import sys
@@ -19,6 +20,9 @@ import torch
 from empirical._engine.ambient import own_torch_state
 from empirical._engine.devices import CPU, choose_device, there_or_on_cpu
 from empirical._errors import InputError, brief, import_extra
+from empirical._inputs.model.classifier import Classifier
+from empirical._store.identity import agreeing
+from empirical._work.fingerprint import probes, responses_at
 
 # In a worker process: the current work, unpacked once for each thread.
 _local = threading.local()
@@ -38,6 +42,28 @@ def _moved(part: Any, device: torch.device) -> Any:
     if isinstance(part, list):
         return [_moved(each, device) for each in part]
     return part.moved_to(device) if hasattr(part, "moved_to") else part
+
+
+def _responses(part: Any) -> list[Any]:
+    """The scores, at fixed probes, of each classifier that `_moved` would reach."""
+    if isinstance(part, partial | list):
+        parts = part.args if isinstance(part, partial) else part
+        return [scores for each in parts for scores in _responses(each)]
+    if not isinstance(classifier := getattr(part, "classifier", part), Classifier):
+        return []
+    return [responses_at(classifier, probes(math.prod(classifier.forward.point_shape), each=4))]
+
+
+def _check_responses(expected: list[Any], found: list[Any], is_same_device: bool) -> None:
+    # A model may use mixed precision on one kind of device alone, and another processor's
+    # rounding can turn a few decisions of a model whose scores jump.
+    agree = partial(agreeing, tolerance=1e-3 if is_same_device else 0.05)
+    if any(each.mean() < 7 / 8 for each in map(agree, expected, found)):
+        raise InputError(
+            "The model gives other scores on a worker than here. A worker imports the model's "
+            "package afresh, so it lacks any change that was made at run time to a global or a "
+            "class attribute. Keep such settings on the model itself, or run without workers."
+        )
 
 
 class Remote:
@@ -107,7 +133,9 @@ class Remote:
 
 def _run(token: str, parcel: bytes, sender: str, task: Any) -> tuple[str, Any]:
     def first_task(device: torch.device) -> tuple[str, Any]:
-        work = _moved(pickle.loads(parcel), device)
+        work, expected = pickle.loads(parcel)
+        work = _moved(work, device)
+        _check_responses(expected, _responses(work), device.type == torch.device(sender).type)
         result = device.type, work(task)
         _local.work, _local.kind, _local.token = work, device.type, token
         return result
@@ -136,9 +164,9 @@ def _pack(work: Work, device: torch.device) -> bytes:
     for name, module in list(sys.modules.items()):
         if name.startswith("_model_file_"):
             cloudpickle.register_pickle_by_value(module)
-    buffer = io.BytesIO()
+    buffer, expected = io.BytesIO(), _responses(work)
     try:
-        _Pickler(buffer).dump(_moved(work, CPU))
+        _Pickler(buffer).dump((_moved(work, CPU), expected))
     except (TypeError, RuntimeError, pickle.PicklingError) as error:
         raise InputError(
             f"The model cannot be sent to other processes ({brief(error)}). Run without workers."

@@ -121,12 +121,12 @@ def flush_tiny_weights(module: nn.Module) -> nn.Module:
 def _streamline(module: nn.Module) -> nn.Module:
     for name, part in module.named_children():
         setattr(module, name, _streamline(part))
-    if type(module) in STREAMLINED and not _has_hooks(module):
+    if type(module) in STREAMLINED and not has_hooks(module):
         return module.streamlined().requires_grad_(False)  # type: ignore[operator]
     return module
 
 
-def _has_hooks(module: nn.Module) -> bool:
+def has_hooks(module: nn.Module) -> bool:
     return any(part._forward_hooks or part._forward_pre_hooks for part in module.modules())
 
 

@@ -139,6 +139,8 @@ def heat_bound(
     if isinstance(compressed, CompressedModel):  # Its module may have been trained since.
         compressed = from_bytes(compressed.data, compressed.model, "The compressed model").model
     small = setting.adapt(compressed)
+    if isinstance(size, CompressedModel):
+        setting.check_weights(small)
     with setting.kept_in(
         out, "bound", asdict(options), partial(setting.identity, compressed, small)
     ):

@@ -12,7 +12,7 @@ from torch import nn
 
 from empirical._engine.keys import point_keys
 from empirical._errors import InputError
-from empirical._inputs.model.copies import private_copy
+from empirical._inputs.model.copies import has_hooks, private_copy
 from empirical._inputs.model.layouts import Layout, build, describe
 from empirical._inputs.model.packed import Quantised, narrowed, pack, unpack
 from empirical._inputs.model.tuning import same_scores
@@ -93,11 +93,14 @@ class Compressor:
         self.setting, self.options = setting, options
         self.network, self.sensitivity = setting.network(), sensitivity
         self._keys = _weight_keys(self.network)
+        setting.check_weights(setting.calling(setting.network()))
         self.matrices: Matrices = {
             name: self.network.get_parameter(key).flatten(1).cpu().double().numpy()
             for name, key in self._keys.items()
         }
-        self.original_bytes = sum(value.nbytes for value in self.network.state_dict().values())
+        # As the user holds them: each shared tensor once, in its own precision.
+        given = setting.problem.model.state_dict(keep_vars=True).values()
+        self.original_bytes = sum(value.nbytes for value in set(given))
         self.weight_count = sum(matrix.size for matrix in self.matrices.values())
 
     def measured_sensitivity(self) -> pd.DataFrame:
@@ -172,7 +175,7 @@ class Compressor:
     @cached_property
     def _layout(self) -> Layout | None:
         """The architecture, if one rebuilt from plain data gives this network's scores."""
-        if (layout := describe(self.network)) is None:
+        if has_hooks(self.network) or (layout := describe(self.network)) is None:
             return None
         classifier = self.setting.calling(self.network)
         with seeded(0):

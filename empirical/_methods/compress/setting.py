@@ -1,5 +1,6 @@
 """A model with its labelled points, as every function of this package takes them."""
 
+import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,12 +11,13 @@ import torch
 from torch import nn
 
 from empirical._engine.keys import Keys, host_generator
-from empirical._errors import InputError
-from empirical._inputs.data.source import are_in_place, places_of, warn_if_reordered
+from empirical._errors import InputError, MeasurementWarning
+from empirical._inputs.data.source import are_in_place, listed, places_of, warn_if_reordered
 from empirical._inputs.model.adapter import adapt
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import flush_tiny_weights, private_copy
 from empirical._inputs.model.foreign import Decoder, fitted_columns
+from empirical._inputs.model.weight_use import unread_parameters
 from empirical._work.fingerprint import identity_of
 from empirical._work.runner import Runner
 
@@ -34,11 +36,16 @@ class Setting(Runner):
         """The positions of all the points, or of ``most`` drawn without replacement."""
         return np.sort(host_generator(key).permutation(self.count)[:most])
 
-    def adapt(self, other: Any) -> Classifier:
-        """A second model for the same points and classes."""
+    def adapt(self, other: Any, *, is_copy: bool = False) -> Classifier:
+        """A second model for the same points and classes.
+
+        A compressed copy may have lost the range of scores that shows what a single output means.
+        """
         own = self.problem.classifier
         sample = self.problem.source.points(np.arange(min(self.count, 8)))
         options = replace(self.problem.options, device=own.device, decode=self._columns_for(other))
+        if is_copy and own.convention.columns == 1:
+            options = replace(options, output=own.convention.output)
         adapted = adapt(other, sample, options)
         classifier, names = adapted.classifier, self.problem.classes
         counts = {own.convention.class_count, classifier.convention.class_count} - {None}
@@ -53,6 +60,13 @@ class Setting(Runner):
             raise InputError(
                 "The two models have different classes. Give models whose outputs are the same "
                 "classes in the same order."
+            )
+        kinds = own.convention.output, classifier.convention.output
+        are_single = own.convention.columns == classifier.convention.columns == 1
+        if are_single and kinds[0] != kinds[1] and "labels" not in kinds:
+            self._warn(
+                "The first model's one output is read as {}, and the second's as {}. If they are "
+                "of one kind, state it with output=.".format(*kinds)
             )
         if classifier.convention.names:
             classifier.convention = replace(classifier.convention, names=tuple(names or ()))
@@ -86,6 +100,21 @@ class Setting(Runner):
                 "itself, not a function, a TorchScript or exported program, or an ONNX file."
             )
         return flush_tiny_weights(private_copy(model, self.problem.classifier.device))
+
+    def check_weights(self, classifier: Classifier) -> None:
+        """Refuse or warn unless its module computes the scores from its own weight matrices."""
+        network: Any = classifier.forward.model
+        points = classifier.points(self.problem.source.points(np.arange(min(self.count, 8))))
+        unread = unread_parameters(network, partial(classifier.raw_scores, points))
+        if idle := [k for k in weighted_layers(network) if f"{k}.weight".lstrip(".") in unread]:
+            self._warn(
+                f"The model does not read the weights of {listed(idle)} at the first points. If it "
+                "reads a stored copy of them, the results are not those of the compressed weights."
+            )
+
+    def _warn(self, message: str) -> None:
+        self.problem.notes += (message,)
+        warnings.warn(message, MeasurementWarning, stacklevel=4)
 
     def calling(self, network: nn.Module) -> Classifier:
         """The classifier, with a module of the same architecture inside."""

@@ -53,7 +53,7 @@ class Sweep:
 
     def _row(self, method: str, amount: int) -> dict[str, Any]:
         small = self.compressor.compress(method, amount, fine_tuned=False)
-        classifier = self.compressor.setting.adapt(small.model)
+        classifier = self.compressor.setting.adapt(small.model, is_copy=True)
         own = self._walk(classifier, self.walks, self.options.steps)
         hits = np.concatenate([self._original_hits, own])
         mean, worst = (

@@ -1,0 +1,108 @@
+"""A copy of a model, for compression, training or a worker, is the model that the user meant."""
+
+import importlib
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import empirical
+from empirical import InputError, MeasurementWarning
+
+POINTS = np.random.default_rng(0).standard_normal((200, 4)).astype(np.float32)
+LABELS = (POINTS[:, 0] > 0).astype(int)
+
+
+class Plain(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layer = nn.Linear(4, 2)
+
+    def forward(self, x):
+        return self.layer(x)
+
+
+class BehindLambda(Plain):
+    def __init__(self):
+        super().__init__()
+        self.step = lambda x: self.layer(x)
+
+    def forward(self, x):
+        return self.step(x)
+
+
+class Cached(Plain):
+    transposed = None
+
+    def forward(self, x):
+        if self.transposed is None:
+            self.transposed = self.layer.weight.detach().T.clone()
+        return x @ self.transposed
+
+
+def test_a_layer_that_our_copy_cannot_change_is_refused(tmp_path):
+    refusal = pytest.raises(InputError, match=r"does not use its own layer\.weight")
+    with refusal:
+        empirical.compress(BehindLambda(), POINTS)
+    with refusal:
+        empirical.train(BehindLambda(), POINTS, LABELS, epochs=1)
+    empirical.compress(Plain(), POINTS).save(tmp_path / "small.htz")
+    small = empirical.load_compressed(tmp_path / "small.htz", model=BehindLambda())
+    with refusal:
+        empirical.heat_bound(Plain(), small, POINTS, time=0.1)
+
+
+def test_weights_that_are_read_from_a_cache_are_warned_of():
+    with pytest.warns(MeasurementWarning, match="does not read the weights of 'layer'"):
+        empirical.compress(Cached(), POINTS)
+
+
+def test_a_file_claims_no_architecture_if_the_model_has_a_hook(tmp_path):
+    model = nn.Sequential(nn.Linear(4, 2))
+    model.register_forward_pre_hook(lambda _model, inputs: inputs[0].clamp(-9, 9))
+    empirical.compress(model, POINTS).save(tmp_path / "small.htz")
+    with pytest.raises(InputError, match="no architecture"):
+        empirical.load_compressed(tmp_path / "small.htz")
+
+
+def one_output(slope, level):
+    model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+    model[0].weight.data, model[0].bias.data = torch.eye(4)[[0] * 8], torch.zeros(8)
+    model[2].weight.data.fill_(slope / 8), model[2].bias.data.fill_(level)
+    return model
+
+
+def test_a_pruned_copy_keeps_the_meaning_of_a_single_output(tmp_path):
+    """The smallest copies return the constant 0.3, which could be a logit or a probability."""
+    options = {"out": tmp_path, "time": 0.1, "sweep_walks": 100, "method": "prune"}
+    found = empirical.compress_and_bound(one_output(5, 0.3), POINTS, LABELS, **options)
+    assert found.sweep["kept"].min() == 1
+
+
+def test_single_outputs_that_are_read_differently_are_warned_of():
+    with pytest.warns(MeasurementWarning, match="as logits, and the second's as probabilities"):
+        empirical.heat_bound(one_output(5, 0), one_output(0.48, 0.5), POINTS, bits=64, time=0.1)
+
+
+def test_the_original_size_counts_a_shared_weight_once(tmp_path):
+    layer = nn.Linear(4, 4)
+    model = nn.Sequential(layer, nn.Tanh(), layer)
+    found = empirical.compress_and_bound(model, POINTS, out=tmp_path, keep=1, sweep_walks=0, time=1)
+    assert f"from {4 * (16 + 4)} bytes" in found.summary()
+
+
+def test_a_worker_that_lacks_a_run_time_setting_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "walls.py").write_text("PLACE = 1.0\ndef wall(x): return PLACE - x[:, 0]\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    walls = importlib.import_module("walls")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        options = {"output": "logits", "executor": pool}
+        found = empirical.boundary_distance(walls.wall, np.zeros((1, 2)), **options)
+        assert found.table["distance"][0] == pytest.approx(1, rel=1e-3)
+        walls.PLACE = 0.25
+        with pytest.raises(InputError, match="other scores on a worker"):
+            empirical.boundary_distance(walls.wall, np.zeros((1, 2)), **options)
