@@ -332,3 +332,24 @@ class Skewed(ht.Manifold):
 def test_bad_input_is_explained(manifold, options, message):
     with pytest.raises(InputError, match=message):
         manifold_risks(lambda x: x[:, 0], manifold, evenly(4), **{"epsilon": 0.1} | options)
+
+
+def test_a_projection_in_single_precision_gives_the_same_risks():
+    """The classifier reads one tangent direction, so no normal attack can succeed."""
+    generator = np.random.default_rng(0)
+    basis, centre = np.linalg.qr(generator.standard_normal((784, 10))).Q, generator.random(784)
+
+    class Plane(ht.Manifold):
+        dim, intrinsic_dim, reach = 784, 10, np.inf
+
+        def project(self, points):
+            rows, middle = np.float32(basis), np.float32(centre)
+            return ((np.float32(points) - middle) @ rows @ rows.T + middle).astype(float)
+
+    codes = 3 * generator.standard_normal((20, 10))
+    codes[:, 0] = np.linspace(-0.95, 0.95, 20)
+    axis, points = torch.tensor(basis[:, 0]), centre + codes @ basis.T
+    found = manifold_risks(
+        lambda x: x @ axis - centre @ basis[:, 0], Plane(), points, codes[:, 0] > 0, epsilon=0.5
+    )
+    assert (found.adversarial, found.normal, found.in_manifold) == (0.5, 0, 1)

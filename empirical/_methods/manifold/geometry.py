@@ -97,9 +97,8 @@ class Geometry(ABC):
 
 
 class ExactGeometry(Geometry):
-    tolerance = 1e-6
-
     def __init__(self, manifold: ht.Manifold, dim: int, device: torch.device) -> None:
+        self.tolerance = 1e-6
         self.manifold, self.dim, self.device = manifold, dim, device
         has_own_repr = type(manifold).__repr__ is not object.__repr__
         self.name = repr(manifold) if has_own_repr else type(manifold).__name__
@@ -110,6 +109,15 @@ class ExactGeometry(Geometry):
             )
         size = getattr(manifold, "intrinsic_dim", None)
         self.intrinsic_dim = check.whole("The manifold's intrinsic_dim", size, 1, dim - 1)
+
+    def allow_for_rounding(self, points: Tensor) -> None:
+        """Widen the tolerance if the projection near these points has only single precision."""
+        size = float(points.abs().max()) or 1
+        moves = np.random.default_rng(0).standard_normal(points.shape) / self.dim**0.5
+        feet = self.encode(points + self.tensor(1e-4 * size * moves))
+        drift = float((self.encode(feet) - feet).abs().max())
+        if drift > 1e-9 * size or feet.equal(feet.float().to(feet)):
+            self.tolerance = 1e-3
 
     def encode(self, points: Tensor) -> Tensor:
         return self._ask("project", points, ())
