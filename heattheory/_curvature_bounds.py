@@ -40,7 +40,9 @@ def curvature_bound(
 ) -> Value:
     """A lower bound on the largest curvature κ of an error set, provided that κ(r - d) ≥ 2.
 
-    The set must lie behind its tangent plane at its nearest point. Write P = 2Φ(-d√n/r).
+    Here 1/κ is the radius of the largest ball that fits inside the set at every point of its
+    boundary, so a thin set has a large κ even where it is flat. The set must lie behind its tangent
+    plane at its nearest point. Write P = 2Φ(-d√n/r).
 
     A ball of radius 1/κ then fits in the set within r, which gives κ ≥ τ^(1/n) P^(-1/(n-2))/r.
     If the boundary is a ``graph`` over the tangent plane, ⌊κ(r - d)/2⌋ ≥ κ(r - d)/4 such balls

@@ -8,6 +8,7 @@ from typing import Any
 
 import sympy
 from mpmath import mp
+from sympy.codegen import cfunctions
 
 from heattheory import _precise
 from heattheory._arguments import Value
@@ -44,10 +45,24 @@ def reciprocal(x: Value) -> Value:
     return (1 / x).xreplace({sympy.zoo: oo})
 
 
+def _at_once_for_floats(formula: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    """Evaluate a float by the function of this name in `_precise`, as the formula would cancel."""
+
+    def function(x: Value) -> Value:
+        if not isinstance(x, sympy.Float):
+            return formula(x)
+        with mp.workprec(x._prec + 20):
+            return sympy.Float(getattr(_precise, formula.__name__)(mp.mpf(x)), precision=x._prec)
+
+    return function
+
+
+@_at_once_for_floats
 def expm1(x: Value) -> Value:
     return exp(x) - 1
 
 
+@_at_once_for_floats
 def log1p(x: Value) -> Value:
     return log(1 + x)
 
@@ -56,6 +71,7 @@ def normal_cdf(z: Value) -> Value:
     return erfc(-z / sqrt(2)) / 2
 
 
+@_at_once_for_floats
 def normal_quantile(p: Value) -> Value:
     return sqrt(2) * sympy.erfinv(2 * p - 1)
 
@@ -139,4 +155,6 @@ def gaussian_reach(centre: Value) -> Value:
 
 
 def any_of(events: list[tuple[Value, Value]]) -> Value:
+    if all(isinstance(chance, sympy.Float) and chance < 1 for chance, _ in events):
+        return -cfunctions.expm1(sum(count * log1p(-chance) for chance, count in events))
     return 1 - sympy.Mul(*((1 - chance) ** count for chance, count in events))

@@ -62,7 +62,8 @@ class Shape(ABC):
         with np.errstate(all="ignore"):
             touches = shape._touches_origin()
             bounds = np.zeros((2, *time.shape)) if touches else shape._log_psi_bounds(time)
-        lower, upper = np.minimum(bounds, 0)
+        # A bound that float64 cannot give becomes the trivial one.
+        lower, upper = np.minimum(np.fmax(bounds[0], -np.inf), 0), np.fmin(bounds[1], 0)
         return (lower, upper) if log else (np.exp(lower), np.exp(upper))
 
     def gaussian_measure(
@@ -241,7 +242,8 @@ class Shape(ABC):
         def again(values: list[Value], digits: int | None) -> Value:
             shape = self._with(dict(zip(self._parameters(), values[1:], strict=True)))
             NON_NEGATIVE.check(**{"the time or radius": values[0]})
-            return shape._evaluate(exact, fast_log, values[0], log, digits)
+            # sympy asks for spare digits, which a subclass's limit on them must not refuse.
+            return Shape._evaluate(shape, exact, fast_log, values[0], log, digits)
 
         fast = None if log else self._shortcut(exact)
         return evaluate(

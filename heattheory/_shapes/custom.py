@@ -8,7 +8,9 @@ import numpy as np
 
 from heattheory._arguments import PROBABILITY, Floats
 from heattheory._forms import elementwise
-from heattheory._shapes.numeric import Numeric
+from heattheory._shapes.numeric import BOUNDS_MEET, Numeric
+
+_LOG_UNDERFLOW = np.log(np.finfo(float).smallest_subnormal)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +69,14 @@ class CustomShape(Numeric):
 
     def _log_psi_bounds(self, time: Floats) -> tuple[Floats, Floats]:
         if self.psi:
-            return (log_psi := self._log_psi(time)), log_psi
+            log_psi = self._log_psi(time)
+            # A value of 0 may have underflowed.
+            return log_psi, np.maximum(log_psi, _LOG_UNDERFLOW)
         lower, upper = super()._log_psi_bounds(time)
-        return self._log_gamma(time) if self.gamma else lower, upper
+        lower = self._log_gamma(time) if self.gamma else lower
+        if (lower > upper + BOUNDS_MEET).any():
+            raise ValueError(
+                "gamma exceeds the chance of going as far as the margin at the origin, so one of "
+                "them is wrong; the margin must not exceed the distance to the set"
+            )
+        return lower, upper

@@ -51,7 +51,7 @@ class Obstacle(Shape, ABC):
         trials = self._floats()._trials(float(time))
         hits = batches(trials.draw, int(paths), work=trials.work, seed=int(seed))
         shares = np.array(clopper_pearson(int(hits.sum()), hits.size, confidence))
-        low, high = np.exp(trials.log_scale) * (trials.offset + shares)
+        low, high = np.minimum(np.exp(trials.log_scale) * (trials.offset + shares), 1)
         return float(low), float(high)
 
     def _sampled_log_psi(self, time: float) -> float:

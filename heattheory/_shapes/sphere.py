@@ -115,10 +115,11 @@ class Sphere:
                 -half - start
             )
 
-        if n == 1:
-            return chord(0)
-        within = m.integral(lambda s: chi_density(m, n - 1, s) * chord(s), 0, radius)
-        return within + (0 if self.side == CONVEX else m.upper_gamma((n - 1) / 2, radius**2 / 2))
+        def across() -> Value:
+            beyond = 0 if self.side == CONVEX else m.upper_gamma((n - 1) / 2, radius**2 / 2)
+            return m.integral(lambda s: chi_density(m, n - 1, s) * chord(s), 0, radius) + beyond
+
+        return m.cases((n < 2, lambda: chord(0)), (True, across))
 
     def log_gamma(self, time: float) -> float:
         n, sigma = self.dim, np.sqrt(time)

@@ -3,7 +3,8 @@
 import mpmath
 import numpy as np
 import pytest
-from scipy.special import gamma
+import sympy
+from scipy.special import gamma, ndtr
 
 import heattheory as ht
 
@@ -68,3 +69,57 @@ def test_nothing_is_hit_at_a_time_of_minus_zero():
 def test_a_thin_shell_reaches_a_volume_near_the_rim():
     distance = ht.Shell(dim=100, distance=0.5, width=0.01).at_volume(0.01).distance
     assert distance == pytest.approx(0.99**0.01)
+
+
+X = sympy.Symbol("x", positive=True)
+
+
+@pytest.mark.parametrize(
+    ("formula", "value"),
+    [
+        (lambda x: ht.certified_radius(hitting_probability=2.7e-17, time=x), 1),
+        (lambda x: ht.gradual_attack_bound(hitting_probability=1e-20, shift=x, time=1), 9),
+        (lambda x: ht.allowed_shift(dim=3, distance=x, tolerance=1e-17), 1),
+        (lambda x: ht.perturbation_bound(dim=x, distance=1.0, shift=1e-17), 3),
+        (lambda x: ht.BoxExterior(dim=x, half_widths=9.0).gaussian_measure(1.0), 784),
+        (lambda x: ht.Ball(dim=4, radius=1, distance=1).shifted([0, 1, 0, 0]).saturation(x), 2),
+    ],
+)
+def test_floats_beside_a_symbol_give_the_value_that_numbers_do(formula, value):
+    assert float(formula(X).subs(X, value)) == pytest.approx(formula(value), rel=1e-9, abs=0)
+
+
+def test_the_formula_of_a_ball_s_gamma_holds_in_one_dimension():
+    formula = ht.Ball(dim=X, radius=1, distance=1).gaussian_measure(1).formula
+    assert float(formula.subs(X, 1)) == pytest.approx(ndtr(-1) - ndtr(-3))
+
+
+def test_a_custom_gamma_that_contradicts_the_margin_is_refused():
+    shape = ht.CustomShape(dim=2, margin=lambda x: 1 - x[..., 0], gamma=lambda t: ndtr(t**-0.5))
+    with pytest.raises(ValueError, match="one of them is wrong"):
+        shape.hitting_probability(0.1)
+
+
+def test_bounds_hold_where_float64_gives_out():
+    flat = ht.HalfSpace(dim=784, distance=1)
+    for psi, time in (None, 1e-20), (flat.hitting_probability, 1e-4):
+        shape = ht.CustomShape(dim=784, margin=flat.signed_distance, psi=psi)
+        lower, upper = shape.hitting_probability_bounds(time, log=True)
+        assert lower <= flat.hitting_probability(time, log=True) <= upper
+
+
+@pytest.mark.parametrize(("radius", "dtype"), [(1, np.float32), (1e-6, np.float64)])
+def test_tangents_from_a_coarse_projection_or_of_a_tiny_ring(radius, dtype):
+    class Ring(ht.Manifold):
+        dim, intrinsic_dim = 3, 1
+
+        def project(self, points):
+            flat = np.asarray(points, dtype) * np.array([1, 1, 0], dtype)
+            return (radius * flat / np.linalg.norm(flat, axis=-1, keepdims=True)).astype(float)
+
+    angles = np.linspace(0.1, 6, 20)
+    normals = np.c_[np.cos(angles), np.sin(angles), 0 * angles]
+    assert np.abs(np.sum(Ring().tangent_space(radius * normals)[:, 0] * normals, 1)).max() < 1e-4
+    Ring.project = lambda _self, points: np.asarray(points) * [1, 1, 0]
+    with pytest.raises(ht.AccuracyError, match="check intrinsic_dim"):
+        Ring().tangent_space(normals)
