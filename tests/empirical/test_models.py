@@ -203,3 +203,15 @@ def test_speed_up_that_changes_the_scores_is_dropped(plane):
     result = plane.measure(model)
     plane.check(result.table)
     assert result.manifest["model"]["speed_ups"] == []
+
+
+def test_a_numpy_function_that_accepts_tensors_gets_whole_batches():
+    """It fails only on the tensors of the check for gradients."""
+    sizes = []
+
+    def margin(x):
+        sizes.append(len(x))
+        return np.tanh(1 - x[:, 0])
+
+    empirical.certify(margin, np.zeros((1, 2)), sigma=0.5, samples=2000, output="logits")
+    assert max(sizes) >= 256

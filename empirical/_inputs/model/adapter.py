@@ -201,10 +201,12 @@ def has_gradients(classifier: Classifier, probes: torch.Tensor) -> tuple[bool, l
     """Also returns a note if the backward pass raised, since that makes a run costlier."""
     if classifier.forward.takes_numpy or classifier.convention.output == "labels":
         return False, []
+    batch_size = classifier.batch_size
     try:
         labels = probes.new_zeros(len(probes), dtype=torch.long)
         slope = classifier.rival_gradients(probes, labels)[2]
     except InputError as error:
+        classifier.batch_size = batch_size  # It was halved in vain, as the gradient was the cause.
         reason = brief(error.__cause__ or error)
         if "require grad" in reason or "requires grad" in reason:  # It detaches, or leaves torch.
             return False, []
