@@ -30,14 +30,14 @@ def evaluate(
     digits: int | None = None,
     parameters: Sequence[Value] = (),
     again: Callable[[list[Value], int | None], Value] | None = None,
-    lost_digits: Callable[[], int] = int,
+    lost_digits: Callable[..., int] = lambda *_arguments: 0,
 ) -> Value:
     """Evaluate a formula in the form that the arguments and ``digits`` ask for.
 
     At least one of ``fast_log`` (the logarithm) and ``fast`` (the value) is needed.
     ``parameters`` are further inputs, already bound, that may be symbolic. With them comes
     ``again``, which evaluates the formula at other arguments and parameters, to some digits.
-    ``lost_digits`` says how many digits the formula is known to lose by cancellation.
+    ``lost_digits`` says how many digits the formula loses by cancellation at some arguments.
     """
     inputs = (*arguments, *parameters)
 
@@ -52,7 +52,7 @@ def evaluate(
         check_digits(digits)
         if any(map(is_unknown, inputs)):
             raise ValueError("digits= needs numbers; substitute for the symbols, or leave it out")
-        return _to_digits(over, arguments, digits + lost_digits(), log)
+        return _to_digits(over, arguments, digits, log, lost_digits)
     if any(map(is_symbolic, inputs)):
         formula = over(import_module("heattheory._symbolic"), *arguments)
         return import_module("heattheory._computable").computable(formula, inputs, again or at)
@@ -72,10 +72,15 @@ def evaluate(
 
 
 def _to_digits(
-    over: Callable[..., Value], arguments: Sequence[Value], digits: int, log: bool
+    over: Callable[..., Value],
+    arguments: Sequence[Value],
+    digits: int,
+    log: bool,
+    lost_digits: Callable[..., int],
 ) -> Value:
     def one(*values: Value) -> Value:
-        return _precise.settle(lambda: over(_precise, *values), digits, logarithm=log)
+        needed = digits + lost_digits(*values)
+        return _precise.settle(lambda: over(_precise, *values), needed, logarithm=log)
 
     return np.frompyfunc(one, len(arguments), 1)(*(np.asarray(a, dtype=object) for a in arguments))
 

@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from heattheory._arguments import Floats
-from heattheory._errors import AccuracyError
 
-# The first suits float64, the second a projection in float32, and the third a tiny manifold.
-_STEPS = (1e-5, 3e-3, 1e-9)
-_GOOD_ERROR, _MOST_STRAY = 1e-6, 1e-2
+_STEP, _FLOAT32_STEP, _TINY_MANIFOLD_STEP = 1e-5, 3e-3, 1e-9
+_GOOD_ERROR = 1e-6
 
 
 class Manifold(ABC):
@@ -49,26 +47,16 @@ class Manifold(ABC):
         """Orthonormal rows, of shape (..., intrinsic_dim, dim), at each point's projection."""
         points, size = self._checked(points), self.intrinsic_dim
         feet = self.project(points.reshape(-1, self.dim))
-        rows, errors, strays = self._differences(feet, _STEPS[0])
-        for step in _STEPS[1:]:
+        rows, errors = self._differences(feet, _STEP)
+        for step in (_FLOAT32_STEP, _TINY_MANIFOLD_STEP):
             if len(again := np.flatnonzero(errors > _GOOD_ERROR)):
-                found = self._differences(feet[again], step)
-                better = found[1] < errors[again] / 2
-                for kept, new in zip((rows, errors, strays), found, strict=True):
-                    kept[again[better]] = new[better]
-        if (strays > _MOST_STRAY).any():
-            raise AccuracyError(
-                f"differences of project show no tangent space of {size} dimensions; check "
-                "intrinsic_dim, set reach, compute in float64, or write tangent_space yourself"
-            )
+                new_rows, new_errors = self._differences(feet[again], step)
+                better = new_errors < errors[again] / 2
+                rows[again[better]], errors[again[better]] = new_rows[better], new_errors[better]
         return rows.reshape(*points.shape[:-1], size, self.dim)
 
-    def _differences(self, feet: Floats, step: float) -> tuple[Floats, Floats, Floats]:
-        """The tangent rows, and two measures of how far to trust them.
-
-        The first is how far the differences are from those of a projector. The second is how far
-        they stray from the rows' span, which must be small even if `project` is not orthogonal.
-        """
+    def _differences(self, feet: Floats, step: float) -> tuple[Floats, Floats]:
+        """The tangent rows, and how far the differences are from the projector on those rows."""
         # On the manifold, the derivative of the projection is the projector on the tangent space.
         # Its values on a few more directions than that space has will span it.
         feet, size = feet[:, None], self.intrinsic_dim
@@ -77,11 +65,10 @@ class Manifold(ABC):
         steps = lengths * probes
         ahead, behind = (self.project((feet + s).reshape(-1, self.dim)) for s in (steps, -steps))
         slopes = (ahead - behind).reshape(steps.shape) / (2 * lengths)
-        _, values, rows = np.linalg.svd(slopes, full_matrices=False)
-        rows, last = rows[:, :size], values[:, size - 1] + 1e-300
+        rows = np.linalg.svd(slopes, full_matrices=False).Vh[:, :size]
         expected = probes @ rows.swapaxes(1, 2) @ rows
         miss, whole = np.linalg.norm([slopes - expected, expected], axis=(2, 3))
-        return rows, miss / whole, (values[:, size:].max(axis=1, initial=0) + 1e-300) / last
+        return rows, miss / np.maximum(whole, 1e-100)
 
     def normal_space(self, points: ArrayLike) -> Floats:
         """Orthonormal rows, of shape (..., dim − intrinsic_dim, dim), at each projection."""

@@ -6,6 +6,7 @@ closed form, rank 2 a quadrature, and a higher rank is sampled.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -20,6 +21,9 @@ from heattheory._numerics.sampling import settled_integral
 _REFUSAL = f"this polytope's measure is too costly to sample to a relative 1e-3; {USE_EMPIRICAL}"
 # Below this, one minus a quadrature is left with fewer than six digits.
 _LEAST_COMPLEMENT = 1e-10
+_PILOT_SAMPLES = 4096
+# At rank 1 there are only two rays, and one line.
+_BOTH_WAYS = np.array([[0.25], [0.75]])
 
 
 class Gaussian:
@@ -117,27 +121,8 @@ def log_intersection(law: Law, normals: Floats, distances: Floats, nearest: Floa
     if rank == 2:
         return log_shadows(edges(normals, distances), law.log_planar_tail, law.reach, towards=1)
 
-    # Each line parallel to the nearest point's direction meets the set in an interval.
-    frame = np.linalg.qr(nearest[:, None], mode="complete")[0]
-    slopes, sideways = normals @ nearest / gap, normals @ frame[:, 1:]
-    slopes[np.abs(slopes) < 1e-100] = 1e-100
     ceiling = float(law.log_beyond(np.asarray(gap)))
-
-    def on_lines(across: Floats) -> Floats:
-        limits = (distances - across @ sideways.T) / slopes
-        low = limits[:, slopes > 0].max(axis=1)
-        high = limits[:, slopes < 0].min(axis=1, initial=np.inf)
-        met, shares = low < high, np.zeros(len(across))
-        near, far = (law.log_beyond(end[met], across[met]) for end in (low, high))
-        shares[met] = np.exp(special.log_difference(near, far) - ceiling)
-        return shares
-
-    def sampled(uniform: Floats) -> Floats:
-        return on_lines(law.across(ndtri(uniform[:, :-1]), rank - 1, uniform[:, -1], None))
-
-    if rank == 1:
-        return float(ceiling + np.log(on_lines(np.empty((1, 0)))[0]))
-    return ceiling + _log_mean(sampled, normals)
+    return ceiling + _log_mean(_on_lines(law, normals, distances, nearest / gap, ceiling), normals)
 
 
 def _log_round_origin(law: Law, normals: Floats, distances: Floats) -> float:
@@ -146,19 +131,50 @@ def _log_round_origin(law: Law, normals: Floats, distances: Floats) -> float:
     # One minus the union keeps the union's absolute error, which would swamp a small set.
     if outside < np.log1p(-0.5 if rank > 2 else -_LEAST_COMPLEMENT):
         return float(special.log_complement(outside))
+    # Rays suit a set that is small in all directions, and lines one that is thin in one.
+    on_rays = partial(_on_rays, law, normals, distances)
+    on_lines = _on_lines(law, normals, distances, normals[distances.argmax()], 0.0)
+    pilot = np.random.default_rng(0).random((_PILOT_SAMPLES, rank))
+    are_rays_better = _relative_spread(on_rays(pilot)) <= _relative_spread(on_lines(pilot))
+    return _log_mean(on_rays if are_rays_better or rank == 1 else on_lines, normals)
 
-    def on_rays(uniform: Floats) -> Floats:
-        """The share of each ray from the origin that comes before it leaves the set."""
-        rays = ndtri(uniform)
-        slopes = rays @ normals.T
-        exits = np.where(slopes < 0, distances / slopes, np.inf).min(axis=1)
-        return law.within(rank, exits * np.linalg.norm(rays, axis=1))
 
-    return _log_mean(on_rays, normals)
+def _relative_spread(samples: Floats) -> float:
+    return float((samples / samples.mean()).std()) if samples.any() else np.inf
+
+
+def _on_rays(law: Law, normals: Floats, distances: Floats, uniform: Floats) -> Floats:
+    """The measure of each ray from the origin, up to where it leaves the set."""
+    rays = ndtri(uniform)
+    slopes = rays @ normals.T
+    exits = np.where(slopes < 0, distances / slopes, np.inf).min(axis=1)
+    return law.within(normals.shape[1], exits * np.linalg.norm(rays, axis=1))
+
+
+def _on_lines(
+    law: Law, normals: Floats, distances: Floats, axis: Floats, log_unit: float
+) -> Callable[[Floats], Floats]:
+    """The measure of the interval in which each line parallel to ``axis`` meets the set."""
+    frame = np.linalg.qr(axis[:, None], mode="complete")[0]
+    slopes, sideways = normals @ axis, normals @ frame[:, 1:]
+    slopes[np.abs(slopes) < 1e-100] = 1e-100
+
+    def measures(uniform: Floats) -> Floats:
+        across = law.across(ndtri(uniform[:, :-1]), len(axis) - 1, uniform[:, -1], None)
+        limits = (distances - across @ sideways.T) / slopes
+        low = limits[:, slopes > 0].max(axis=1)
+        high = limits[:, slopes < 0].min(axis=1, initial=np.inf)
+        met, shares = low < high, np.zeros(len(across))
+        near, far = (law.log_beyond(end[met], across[met]) for end in (low, high))
+        shares[met] = np.exp(special.log_difference(near, far) - log_unit)
+        return shares
+
+    return measures
 
 
 def _log_mean(integrand: Callable[[Floats], Floats], normals: Floats) -> float:
     """Over a unit cube with an axis for each dimension of the normals' span."""
-    rank = normals.shape[1]
+    if (rank := normals.shape[1]) == 1:
+        return float(np.log(integrand(_BOTH_WAYS).mean()))
     work = 30 + rank + len(normals) / 2 + normals.size / 500
     return float(np.log(settled_integral(integrand, rank, work=work, refusal=_REFUSAL)))

@@ -258,8 +258,11 @@ class Shape(ABC):
             lost_digits=self._lost_digits,
         )
 
-    def _lost_digits(self) -> int:
-        """Digits that may cancel so wholly that two precisions agree on a wrong value."""
+    def _lost_digits(self, argument: Value) -> int:
+        """Digits that may cancel so wholly that two precisions agree on a wrong value.
+
+        The ``argument`` is a time or a radius.
+        """
         return 0
 
     def _shortcut(self, exact: Callable[..., Value]) -> Callable[[Floats], Floats] | None:

@@ -111,8 +111,8 @@ class Placed(Numeric):
             )
         return super()._evaluate(exact, fast_log, argument, log, digits)
 
-    def _lost_digits(self) -> int:
-        return self._twin._lost_digits()
+    def _lost_digits(self, argument: Value) -> int:
+        return self._twin._lost_digits(argument)
 
     def _parameters(self) -> dict[str, Value]:
         return self.shape._parameters()

@@ -180,10 +180,11 @@ class Round(Facing):
     def _sphere(self) -> Sphere:
         return Sphere(self._side, self.dim, self.radius, self.distance)
 
-    def _lost_digits(self) -> int:
+    def _lost_digits(self, argument: Value) -> int:
         # The formulas square radius ± distance. `settle` notices a loss of a few digits by itself.
         shape = self._floats()
-        orders = np.log10(shape.radius) - np.log10(shape.distance or shape.radius)
+        length = max(shape.distance, min(float(argument), float(argument) ** 0.5))
+        orders = np.log10(shape.radius) - np.log10(min(length or np.inf, shape.radius))
         return 2 * int(orders) if orders > 5 else 0
 
     def _psi(self, m: Namespace, time: Value) -> Value:

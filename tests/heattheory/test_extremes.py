@@ -120,6 +120,11 @@ def test_tangents_from_a_coarse_projection_or_of_a_tiny_ring(radius, dtype):
     angles = np.linspace(0.1, 6, 20)
     normals = np.c_[np.cos(angles), np.sin(angles), 0 * angles]
     assert np.abs(np.sum(Ring().tangent_space(radius * normals)[:, 0] * normals, 1)).max() < 1e-4
-    Ring.project = lambda _self, points: np.asarray(points) * [1, 1, 0]
-    with pytest.raises(ht.AccuracyError, match="check intrinsic_dim"):
-        Ring().tangent_space(normals)
+
+
+@pytest.mark.parametrize("half", [1e-11, 1e-4, 0.01])
+def test_a_thin_plate_round_the_origin_has_its_width_times_its_section(half):
+    normals = [[1, 0, 0], [-1, 0, 0], [0, 1, 0], [1e-3, 0.6, 0.8]]
+    plate = ht.Polytope(normals=normals, distances=[-half, -half, -9, -1])
+    expected = 2 * half / np.sqrt(2 * np.pi) * ndtr(1)
+    assert plate.gaussian_measure(1) == pytest.approx(expected, rel=1e-3, abs=0)

@@ -62,7 +62,8 @@ def place(problem: Problem, manifold: Any, project: bool) -> Placed:
         problem.notes += (f"The manifold is computed on the CPU, since it cannot be on {device}.",)
     if not isinstance(geometry, ExactGeometry):
         return Placed(problem, geometry, "reconstruction")
-    geometry.allow_for_rounding(geometry.flat(sample))
+    if not type(manifold).__module__.startswith("heattheory."):  # Ours compute in float64.
+        geometry.allow_for_rounding(geometry.flat(sample))
     placed = Placed(problem, geometry, "projection" if project else None)
     if not project:
         _check_on_manifold(placed)
