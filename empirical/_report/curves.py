@@ -131,11 +131,10 @@ def certificate_sections(runs: dict[str, Certificates]) -> list[Section]:
     for name, run in runs.items():
         radii, failed = run.table["radius"].dropna(), (run.table["status"] == Status.FAILED).sum()
         median = f", with a median radius of {radii.median():.3g}" if len(radii) else ""
+        lost = f" Failed points ({failed:,}) count as uncertified." if failed else ""
         findings.append(
             f"{name}: the smoothed classifier is certified at {len(radii):,} of "
-            f"{len(run.table):,} points{median}."
-            + f" Failed points ({failed:,}) count as uncertified."
-            * bool(failed)
+            f"{len(run.table):,} points{median}.{lost}"
         )
         blocks.append(_remarks(name, run))
     blocks.append(Plot(certified_accuracy(runs), "The bands are 95% intervals."))

@@ -82,7 +82,9 @@ def _competition_steps(study: Study, test: Examples) -> Iterator[Callable[[], Ou
     """The study goes on without a network whose file, or whose runtime, is missing."""
     for family, (stem, _, _) in _COMPETITION.items():
         try:
-            model = load_model(str(study.data_path(f"models/vnncomp2021/{stem}.onnx")))
+            model = study.read(
+                f"models/vnncomp2021/{stem}.onnx", lambda file: load_model(str(file))
+            )
         except InputError as error:
             warnings.warn(f"{family} is left out. {error}", MeasurementWarning, stacklevel=1)
         else:
@@ -138,7 +140,7 @@ def _network(study: Study, architecture: str, regime: str, train: Examples) -> n
     if study.preset == "paper":
         return trained(study, name, build, train, protocol.recipe, objective)
     if (architecture, regime) not in _SHORT_TRAININGS:
-        return load_model(architecture, study.data_path(_PRETRAINED[architecture])).eval()
+        return study.read(_PRETRAINED[architecture], partial(load_model, architecture)).eval()
     if regime != "ordinary":
         build = partial(_network, study, architecture, "ordinary", train)
     epochs = _images(study, architecture, regime) / len(train.labels)

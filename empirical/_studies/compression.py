@@ -1,6 +1,6 @@
 """Compression on MNIST: a bound that says something, and Algorithm 1 against pruning."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -33,13 +33,14 @@ _LENETS = {"LeNet": "normal_LeNet.pth", "LeNet, noise-trained": "noisy_0.4_LeNet
 
 
 def run(study: Study) -> None:
-    files = {name: study.data_path(f"models/{file}") for name, file in _LENETS.items()}
+    lenet = partial(load_model, "lenet")
+    with own_torch_state():
+        models = {name: study.read(f"models/{file}", lenet) for name, file in _LENETS.items()}
     train = _digits(study, "train").first(study.choose(quick=2000, laptop=None, paper=None))
     test = _digits(study, "test").first(study.choose(quick=200, laptop=None, paper=None))
     with own_torch_state():
         findings = Findings(study)
         _bound(study, findings, train, test)
-        models = {name: load_model("lenet", file) for name, file in files.items()}
         recipe = _recipe(1e-3, study.choose(quick=1, laptop=4, paper=20))
         models["MLP"] = trained(study, "mlp", _mlp, train, recipe)
         sweeps = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -40,12 +41,15 @@ _HEAD_START = 0.85
 
 
 def network(study: Study, regime: Regime) -> nn.Module:
-    return load_model("lenet", study.data_path(f"models/{FILES[regime][0]}_LeNet.pth")).eval()
+    return study.read(f"models/{FILES[regime][0]}_LeNet.pth", partial(load_model, "lenet")).eval()
 
 
 def read_records(study: Study, regime: Regime) -> pd.DataFrame:
     """By index from 0, without the failed searches."""
-    file = study.data_path(f"published/cap_vol_tau_{FILES[regime][1]}_LeNet.txt")
+    return study.read(f"published/cap_vol_tau_{FILES[regime][1]}_LeNet.txt", _records_in)
+
+
+def _records_in(file: Path) -> pd.DataFrame:
     with reading(file):
         table = pd.DataFrame(np.loadtxt(file)[:, 1:], columns=["psi", "mu", "ratio", "radius"])
     return table[table["radius"] >= _FAILED_BELOW]

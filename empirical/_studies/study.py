@@ -14,7 +14,7 @@ from empirical._inputs.data.files import ReadOptions
 from empirical._methods.train.data import Examples, read_examples
 from empirical._store.files import file_digest, write_whole
 from empirical._store.folder import Folder
-from empirical._store.identity import check_same, other_work
+from empirical._store.identity import check_same
 
 FORMAT, FORMAT_VERSION = "heattheory-study", 1
 Preset = Literal["quick", "laptop", "paper"]
@@ -53,7 +53,14 @@ class Study:
         wanted = {"study": self.name, "preset": self.preset}
         with self.folder.locked(patience=10):
             stored = self.folder.read_manifest() or self.folder.write_manifest(wanted)
-        check_same(self.out, "study", stored, wanted)
+        changed = [
+            f"the file {name} differs"
+            for name, digest in stored.get("files", {}).items()
+            if self.data
+            and (self.data / name).is_file()
+            and file_digest(self.data / name) != digest
+        ]
+        check_same(self.out, "study", stored, wanted, others=changed)
 
     def choose(self, *, quick: T, laptop: T, paper: T) -> T:
         return {"quick": quick, "laptop": laptop, "paper": paper}[self.preset]
@@ -65,18 +72,16 @@ class Study:
                 f"The {self.name} study needs {name} in {place}. docs/development.md says where "
                 "to get it."
             )
-        if (path := self.data / name).is_file():
-            self._check_unchanged(name, file_digest(path))
-        return path
+        return self.data / name
 
-    def _check_unchanged(self, name: str, digest: str) -> None:
-        """The stored steps hold for the file that the study first read under this name."""
+    def read(self, name: str, reader: Callable[[Path], T]) -> T:
+        """Read a file of the data folder. Once that has worked, `open` refuses another one."""
+        content = reader(path := self.data_path(name))
         with self.folder.locked(patience=10):
             manifest = self.folder.read_manifest() or {}
             if name not in (files := manifest.get("files", {})):
-                self.folder.write_manifest(manifest | {"files": files | {name: digest}})
-            elif files[name] != digest:
-                raise other_work(self.out, "study", f"the file {name} differs")
+                self.folder.write_manifest(manifest | {"files": files | {name: file_digest(path)}})
+        return content
 
     def examples(self, name: str, split: str) -> Examples:
         """The ``train`` or ``test`` split of a data set in the data folder."""

@@ -22,7 +22,7 @@ from empirical._inputs.bounds import bounds_record
 from empirical._inputs.data.source import Source
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import private_copy
-from empirical._inputs.model.weight_use import unread_parameters
+from empirical._inputs.model.weight_use import check_parameters_read
 from empirical._store.files import sole_writer
 from empirical._work.checkpoint import Checkpoint, Tensors
 from empirical._work.fingerprint import digest_of, identity_at
@@ -138,7 +138,9 @@ def fit(
     probes = as_floats(inputs[:_PROBES]).cpu().numpy()
     if classifier:
         with evaluating(model), seeded(0):
-            unread_parameters(model, partial(classifier.responses, classifier.points(probes[:2])))
+            check_parameters_read(
+                model, partial(classifier.responses, classifier.points(probes[:2]))
+            )
 
     def identify() -> dict[str, Any] | None:
         with evaluating(model), seeded(0):

@@ -56,6 +56,18 @@ def test_a_layer_that_our_copy_cannot_change_is_refused(tmp_path):
         empirical.heat_bound(Plain(), small, POINTS, time=0.1)
 
 
+def test_an_unused_head_beside_a_frozen_backbone_can_be_trained():
+    class Headed(Plain):
+        backbone = (nn.Linear(4, 4).requires_grad_(False),)
+
+        def forward(self, x):
+            return self.layer(self.backbone[0](x))
+
+    (model := Headed()).spare = nn.Linear(4, 2)
+    trained = empirical.train(model, POINTS, LABELS, epochs=1).model
+    assert not trained.layer.weight.equal(model.layer.weight)
+
+
 def test_weights_that_are_read_from_a_cache_are_warned_of():
     with pytest.warns(MeasurementWarning, match="does not read the weights of 'layer'"):
         empirical.compress(Cached(), POINTS)

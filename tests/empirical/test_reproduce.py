@@ -36,11 +36,15 @@ def test_missing_data_and_unknown_studies_are_named(cli, tmp_path):
 
 def test_a_study_refuses_a_file_that_has_changed(tmp_path):
     (study := Study("mnist", tmp_path / "out", "quick", tmp_path, torch.device("cpu"))).open()
-    (file := tmp_path / "weights").write_text("first")
-    assert study.data_path("weights") == study.data_path("weights") == file
-    file.write_text("second")
-    with pytest.raises(InputError, match="the file weights differs"):
-        study.data_path("weights")
+    (file := tmp_path / "number").write_text("damaged")
+    with pytest.raises(ValueError, match="damaged"):
+        study.read("number", np.loadtxt)
+    file.write_text("1")
+    study.open()
+    assert study.read("number", np.loadtxt) == 1
+    file.write_text("2")
+    with pytest.raises(InputError, match="the file number differs"):
+        study.open()
 
 
 def test_busy_steps_wait_their_turn(monkeypatch):

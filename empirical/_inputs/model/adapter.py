@@ -122,7 +122,8 @@ def _adapt_on(
             "The model computes in half precision. Rounding makes ties, which count as errors, "
             "and raises ψ; pass it in float32 if you can."
         )
-    for caution in cautions_for(model, forward.model_shape):
+    is_settled = classifier.convention.columns == 1 and options.output is not None
+    for caution in cautions_for(model, forward.model_shape, is_settled):
         reading.notes.append(caution)
         _warn(caution)
     speed_ups = speed_up(classifier, *near)

@@ -101,11 +101,10 @@ class TokenModel(Wrapper):
             if plain[place].shape[1:] == ours.shape[1:]
         )
         if not all(starmap(same_scores, pairs)):
+            own = "" if self.drops_padding else " You can also pad the token ids as in training."
             raise InputError(
                 "Padding a sentence changes the model's scores. Make the model ignore its padding, "
-                "or measure sentences of one length at a time."
-                + " You can also pad the token ids yourself, as in training."
-                * (not self.drops_padding)
+                f"or measure sentences of one length at a time.{own}"
             )
 
 
@@ -191,8 +190,11 @@ def _tokenised(model: Any, source: Source) -> Tokens:
 
 def _digest_of(tokenizer: Any) -> str:
     """Of the vocabulary, and of a sentence that shows how case and accents are treated."""
-    seen = sorted(tokenizer.get_vocab().items()), tokenizer("A naïve Film, 42.")[_IDS]
-    return hashlib.sha256(repr(seen).encode()).hexdigest()[:32]
+    vocabulary = ids = None
+    with suppress(Exception):  # A user's tokenizer may list no words, or refuse unknown ones.
+        vocabulary = sorted(tokenizer.get_vocab().items())
+        ids = tokenizer("A naïve Film, 42.")[_IDS]
+    return hashlib.sha256(repr((vocabulary, ids)).encode()).hexdigest()[:32]
 
 
 def _padded(network: nn.Module, given: Mapping[str, Any], width: int = 0) -> dict[str, np.ndarray]:

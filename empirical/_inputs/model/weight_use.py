@@ -13,7 +13,8 @@ from empirical._errors import InputError
 class _ParametersRead(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        self.ids = set[int]()
+        self.shapes: dict[int, torch.Size] = {}
+        """By each parameter's id."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -21,22 +22,25 @@ class _ParametersRead(TorchFunctionMode):
         if isinstance(result, torch.Tensor | tuple) and not isinstance(result, torch.Size):
             for value in (*args, *(kwargs or {}).values()):
                 parts = value if isinstance(value, list | tuple) else [value]
-                self.ids |= {id(part) for part in parts if isinstance(part, nn.Parameter)}
+                self.shapes |= {id(p): p.shape for p in parts if isinstance(p, nn.Parameter)}
         return result
 
 
 @torch.no_grad()
-def unread_parameters(module: nn.Module, call: Callable[[], object]) -> list[str]:
-    """Their names. A module that reads other parameters in their place is refused."""
+def check_parameters_read(module: nn.Module, call: Callable[[], object]) -> list[str]:
+    """Refuse a module that reads another's weights in place of its own.
+
+    Return the names of the parameters that ``call`` does not read.
+    """
     call()  # It may fill a cache, from which it then reads.
     with _ParametersRead() as read:
         call()
-    own = {id(parameter): name for name, parameter in module.named_parameters()}
-    unread = [name for key, name in own.items() if key not in read.ids]
-    if unread and read.ids - own.keys():
+    unread = {name: p.shape for name, p in module.named_parameters() if id(p) not in read.shapes}
+    foreign = {read.shapes[key] for key in read.shapes.keys() - map(id, module.parameters())}
+    if replaced := [name for name, shape in unread.items() if len(shape) > 1 and shape in foreign]:
         raise InputError(
-            f"A copy of the model does not use its own {unread[0]}, so changing that would have "
+            f"A copy of the model does not use its own {replaced[0]}, so changing that would have "
             "no effect. This happens if the model reaches a layer through a stored function, such "
             "as a lambda, or a plain list. Use a method, or an nn.ModuleList, instead."
         )
-    return unread
+    return list(unread)

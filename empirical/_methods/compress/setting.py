@@ -17,7 +17,7 @@ from empirical._inputs.model.adapter import adapt
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import flush_tiny_weights, private_copy
 from empirical._inputs.model.foreign import Decoder, fitted_columns
-from empirical._inputs.model.weight_use import unread_parameters
+from empirical._inputs.model.weight_use import check_parameters_read
 from empirical._work.fingerprint import identity_of
 from empirical._work.runner import Runner
 
@@ -105,11 +105,12 @@ class Setting(Runner):
         """Refuse or warn unless its module computes the scores from its own weight matrices."""
         network: Any = classifier.forward.model
         points = classifier.points(self.problem.source.points(np.arange(min(self.count, 8))))
-        unread = unread_parameters(network, partial(classifier.raw_scores, points))
+        unread = check_parameters_read(network, partial(classifier.raw_scores, points))
         if idle := [k for k in weighted_layers(network) if f"{k}.weight".lstrip(".") in unread]:
             self._warn(
-                f"The model does not read the weights of {listed(idle)} at the first points. If it "
-                "reads a stored copy of them, the results are not those of the compressed weights."
+                f"The model does not read the weights of {listed(idle)} at the first points. That "
+                "is harmless if they are unused. If it reads a stored copy of them, the results "
+                "are not those of the compressed weights."
             )
 
     def _warn(self, message: str) -> None:
