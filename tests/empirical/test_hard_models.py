@@ -7,6 +7,7 @@ from scipy import special
 
 import empirical
 import heattheory as ht
+from empirical._methods.heat import jobs
 from empirical._methods.heat.policy import GuidedPolicy
 
 
@@ -184,3 +185,15 @@ def test_a_point_whose_wrong_class_is_no_target_has_not_hit():
         empirical.measure(scores, points, labels, target=2, distances=True, rtol=0.5).table,
     ):
         assert table["distance"].tolist() == pytest.approx([2, np.nan], rel=1e-3, nan_ok=True)
+
+
+def test_a_search_that_starts_beyond_the_peak_of_mu_looks_inward(monkeypatch):
+    """μ is 1/r³ once the ball holds the island: too low at 6, and within reach at 3."""
+
+    def beyond(_cohort, _owners, _volume, floor, _keys):
+        return jobs.Radii(np.maximum(floor, 6.0), np.full(1, 3.0))
+
+    monkeypatch.setattr(jobs, "find_radii", beyond)
+    island = empirical.as_classifier(ht.Ball(dim=3, radius=1, distance=1))
+    row = empirical.measure(island, np.zeros((1, 3)), volume=0.04, rtol=0.3).table.iloc[0]
+    assert (row["status"], row["radius"]) == ("ok", 3)

@@ -75,6 +75,7 @@ class SaturationJob:
         (radius, slope), too_small = start, np.zeros(len(cohort))
         rows: dict[int, Row] = {}
         owners, earlier = owners[radius[owners] > 0], None
+        inward, has_turned = radius / 2, np.zeros(len(cohort), bool)
         for attempt in range(TUNING.radius_attempts):
             found, estimates = self._rows_at(
                 cohort, owners, radius, child(keys, _SATURATION, attempt)
@@ -90,13 +91,18 @@ class SaturationJob:
             mu = np.fmax(estimates.tally.mean(Quantity.MU), volume * _UNSEEN_SHARE)
             too_small[owners] = np.where(mu < volume, tried, 0)[owners]
             now = np.log(radius), np.log(mu / volume)
+            turns = np.zeros(len(cohort), bool)
             if earlier is not None:
                 run = np.where(now[0] != earlier[0], now[0] - earlier[0], np.nan)
                 secant = (now[1] - earlier[1]) / run
-                # If a larger ball had no larger share wrong, the volume is past its peak.
-                owners = owners[~((secant <= 0) & (now[1] < 0) & (earlier[1] < 0))[owners]]
+                # If a larger ball had no larger share wrong, the volume is past its peak. That
+                # peak may lie inside the first radius, so look there once.
+                is_past = (secant <= 0) & (now[1] < 0) & (earlier[1] < 0)
+                owners, turns = owners[~(is_past & has_turned)[owners]], is_past & ~has_turned
+                has_turned |= turns
                 slope = np.fmax(secant, slope / SLOPE_CHANGE)
-            radius, earlier = radius * np.exp(np.clip(-now[1] / slope, -1, 1)), now
+            onward = radius * np.exp(np.clip(-now[1] / slope, -1, 1))
+            radius, earlier = np.where(turns, inward, onward), now
         return rows, too_small
 
     def _rows_at(
