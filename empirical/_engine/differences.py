@@ -29,15 +29,19 @@ def differences(
     widths, rates = widths.expand(len(points), count), []
     for flat in blocks(len(points) * count, block_rows):
         rows, which = np.divmod(flat, count)
-        centres = take(points, rows)
-        if directions is None:
-            ways = torch.zeros_like(centres)
-            ways[np.arange(len(flat)), which] = 1
+        ahead, width = take(points, rows), widths[rows, which]
+        back = width if values is None else torch.zeros_like(width)
+        # Rounding changes a short move, so the rise is divided by the move that was made.
+        if directions is None:  # In place, since only one number of each row changes.
+            cells = np.arange(len(flat)), which
+            start, behind = ahead[cells], ahead.clone() if values is None else ahead
+            behind[cells] = start - back
+            ahead[cells] = start + width
+            run = ((start + width) - (start - back))[:, None]
         else:
             ways = directions[rows, which]
-        moves = ways * widths[rows, which][:, None]
-        ahead, behind = centres + moves, centres - moves if values is None else centres
+            ahead, behind = ahead + ways * width[:, None], ahead - ways * back[:, None]
+            run = ((ahead - behind) * ways).sum(dim=1, keepdim=True)
         rise = function(rows, ahead) - (function(rows, behind) if values is None else values[rows])
-        # Rounding changes a short move, so the rise is divided by the move that was made.
-        rates.append(rise / ((ahead - behind) * ways).sum(dim=1, keepdim=True))
+        rates.append(rise / run)
     return torch.cat(rates).unflatten(0, (len(points), count))

@@ -19,8 +19,8 @@ class NearestWrong:
         if not len(wrong := np.flatnonzero(margin <= 0)):
             return
         rows = rows[wrong]
-        points = self.clipped(rows, take(points, wrong))
-        reach = lengths(points - take(self.origins, rows))
+        points = self.clipped(rows, points if len(wrong) == len(points) else take(points, wrong))
+        reach = lengths(take(self.origins, rows).sub_(points))
         best = improving_rows(rows, reach, self.distance)
         self.points[rows[best]] = take(points, best)
         self.distance[rows[best]], self.rival[rows[best]] = reach[best], rival[wrong[best]]

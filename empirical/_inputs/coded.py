@@ -30,7 +30,9 @@ def with_coded_columns(source: Source, estimator: Any) -> Source:
     names = source.columns or [f"feature {k}" for k in range(rows.shape[1])]
     model = ScikitModel(estimator, lambda points: decoded(points, names, source.categories))
     is_whole = ((rows == rows.round()) | np.isnan(rows)).all(axis=0) & ~source.is_category
-    if not (coded := _coded(model, rows, np.flatnonzero(is_whole))):
+    if not is_whole.any() or (scores := _scores(model, rows)) is None:
+        return source
+    if not (coded := _coded(model, rows, scores, np.flatnonzero(is_whole))):
         return source
 
     whole = in_order_of(source.whole or source, source.columns)
@@ -64,10 +66,10 @@ def _with_rare_values(rows: np.ndarray, source: Source) -> np.ndarray:
     return rows
 
 
-def _coded(model: ScikitModel, rows: np.ndarray, columns: Integers) -> list[int]:
+def _coded(
+    model: ScikitModel, rows: np.ndarray, scores: np.ndarray, columns: Integers
+) -> list[int]:
     """Nudge these columns both ways, and halve the set while that makes the scores jump."""
-    if not len(columns) or (scores := _scores(model, rows)) is None:
-        return []
     nudge = _NUDGE * (1 + np.abs(rows)) * np.isin(np.arange(rows.shape[1]), columns)
     up, down = (_scores(model, rows + sign * np.nan_to_num(nudge)) for sign in (1, -1))
     if up is None or down is None:
@@ -78,7 +80,7 @@ def _coded(model: ScikitModel, rows: np.ndarray, columns: Integers) -> list[int]
         jumps_both_ways = ((np.abs(up - scores) > _JUMP) & (np.abs(up - down) < _JUMP)).any()
     if len(columns) == 1 or not jumps:
         return columns.tolist() * bool(jumps_both_ways)
-    return [k for half in np.array_split(columns, 2) for k in _coded(model, rows, half)]
+    return [k for half in np.array_split(columns, 2) for k in _coded(model, rows, scores, half)]
 
 
 def _scores(model: ScikitModel, rows: np.ndarray) -> np.ndarray | None:

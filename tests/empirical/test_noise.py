@@ -312,3 +312,19 @@ def test_other_ways_to_give_values_by_feature():
     assert distance(lambda table: 50 - table["age"], frame) == pytest.approx(2, 1e-3)
     frame = frame.astype({"ward": "category"})
     assert distance(lambda array: 53 - array[:, 0] - array[:, 1], frame) == pytest.approx(2, 1e-3)
+
+
+def test_points_whose_noise_has_one_dimension_share_their_batches():
+    def calls(masks):
+        sizes = []
+
+        def margin(x):
+            sizes.append(len(x))
+            return 1 - x.sum(1)
+
+        options = {"noise": Noise.masked(masks), "output": "logits", "time": 1, "rtol": 0.5}
+        empirical.hitting_probability(margin, np.zeros(masks.shape), **options)
+        return len(sizes)
+
+    mixed = np.tile(np.tri(8, dtype=bool), (16, 1))
+    assert calls(mixed) < 1.2 * calls(mixed[np.argsort(mixed.sum(axis=1))])
