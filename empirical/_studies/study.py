@@ -14,7 +14,7 @@ from empirical._inputs.data.files import ReadOptions
 from empirical._methods.train.data import Examples, read_examples
 from empirical._store.files import file_digest, write_whole
 from empirical._store.folder import Folder
-from empirical._store.identity import check_same
+from empirical._store.identity import check_same, other_work
 
 FORMAT, FORMAT_VERSION = "heattheory-study", 1
 Preset = Literal["quick", "laptop", "paper"]
@@ -75,12 +75,15 @@ class Study:
         return self.data / name
 
     def read(self, name: str, reader: Callable[[Path], T]) -> T:
-        """Read a file of the data folder. Once that has worked, `open` refuses another one."""
+        """Read a file of the data folder. Once that has worked, a changed version is refused."""
         content = reader(path := self.data_path(name))
+        digest = file_digest(path)
         with self.folder.locked(patience=10):
             manifest = self.folder.read_manifest() or {}
             if name not in (files := manifest.get("files", {})):
-                self.folder.write_manifest(manifest | {"files": files | {name: file_digest(path)}})
+                self.folder.write_manifest(manifest | {"files": files | {name: digest}})
+            elif files[name] != digest:
+                raise other_work(self.out, "study", f"the file {name} differs")
         return content
 
     def examples(self, name: str, split: str) -> Examples:

@@ -41,7 +41,7 @@ def item_at(problem: Problem, position: int, scale: float | None, extras: Row) -
 def cohorts_at(
     problem: Problem, positions: Integers, seed: int = 0
 ) -> Iterator[tuple[Integers, Cohort]]:
-    """These points in groups whose noise has one dimension, each with its positions."""
+    """These points in groups whose noise has the same dimension, each with its positions."""
     classifier = problem.classifier
     for block in blocks(len(positions), _COHORT_POINTS):
         bases = problem.bases(positions[block])
@@ -165,7 +165,7 @@ class Run:
         if progress and self.forecast:
             announce(self.problem, len(wanted), self.forecast)
         if (noise := self.problem.noise) and not noise.is_shared:
-            # Only points whose noise has one dimension can share their batches.
+            # Only points whose noise has the same dimension can share their batches.
             dims = [noise.basis(position).dim for position in wanted["position"]]
             wanted = wanted.iloc[np.argsort(dims, kind="stable")]
         items, usage = starmap(self._item, wanted.itertuples(False)), self.worker.classifier.usage

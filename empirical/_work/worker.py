@@ -109,7 +109,7 @@ class CohortWorker:
         """The rows of the points that finish together."""
         queue, waiting = iter(items), list[Item]()
         while waiting := waiting + list(islice(queue, max(self.width - len(waiting), 0))):
-            # The points of a cohort have noise of one dimension.
+            # The points of a cohort have noise of the same dimension.
             dims = [item.basis and item.basis.dim for item in waiting]
             chosen = [k for k, dim in enumerate(dims) if dim == dims[0]][: self.width]
             group = [waiting[k] for k in chosen]

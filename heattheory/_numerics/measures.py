@@ -133,10 +133,12 @@ def _log_round_origin(law: Law, normals: Floats, distances: Floats) -> float:
         return float(special.log_complement(outside))
     # Rays suit a set that is small in all directions, and lines one that is thin in one.
     on_rays = partial(_on_rays, law, normals, distances)
+    if rank == 1:
+        return _log_mean(on_rays, normals)
     on_lines = _on_lines(law, normals, distances, normals[distances.argmax()], 0.0)
     pilot = np.random.default_rng(0).random((_PILOT_SAMPLES, rank))
     are_rays_better = _relative_spread(on_rays(pilot)) <= _relative_spread(on_lines(pilot))
-    return _log_mean(on_rays if are_rays_better or rank == 1 else on_lines, normals)
+    return _log_mean(on_rays if are_rays_better else on_lines, normals)
 
 
 def _relative_spread(samples: Floats) -> float:

@@ -56,6 +56,12 @@ def test_a_layer_that_our_copy_cannot_change_is_refused(tmp_path):
         empirical.heat_bound(Plain(), small, POINTS, time=0.1)
 
 
+def test_a_norm_behind_a_lambda_is_refused_too():
+    (model := BehindLambda()).layer = nn.LayerNorm(4)
+    with pytest.raises(InputError, match="does not use its own"):
+        empirical.train(model, POINTS, LABELS, epochs=1)
+
+
 def test_an_unused_head_beside_a_frozen_backbone_can_be_trained():
     class Headed(Plain):
         backbone = (nn.Linear(4, 4).requires_grad_(False),)

@@ -197,3 +197,21 @@ def test_a_search_that_starts_beyond_the_peak_of_mu_looks_inward(monkeypatch):
     island = empirical.as_classifier(ht.Ball(dim=3, radius=1, distance=1))
     row = empirical.measure(island, np.zeros((1, 3)), volume=0.04, rtol=0.3).table.iloc[0]
     assert (row["status"], row["radius"]) == ("ok", 3)
+
+
+def test_an_inward_try_that_is_too_low_as_well_ends_the_corrections(monkeypatch):
+    """μ peaks at 0.04 near r = 2.6, so no radius has the volume."""
+    tried, rows_at = [], jobs.SaturationJob._rows_at
+
+    def noted(job, cohort, owners, radius, keys):
+        tried.extend(radius[owners])
+        return rows_at(job, cohort, owners, radius, keys)
+
+    def once(_cohort, _owners, _volume, floor, _keys):
+        return jobs.Radii(np.where(floor > 0, np.nan, 2.6), np.full(1, 3.0))
+
+    monkeypatch.setattr(jobs, "find_radii", once)
+    monkeypatch.setattr(jobs.SaturationJob, "_rows_at", noted)
+    island = empirical.as_classifier(ht.Ball(dim=3, radius=1, distance=1))
+    empirical.measure(island, np.zeros((1, 3)), volume=0.3, rtol=0.3)
+    assert (len(tried), tried[-1]) == (3, 1.3)

@@ -314,7 +314,7 @@ def test_other_ways_to_give_values_by_feature():
     assert distance(lambda array: 53 - array[:, 0] - array[:, 1], frame) == pytest.approx(2, 1e-3)
 
 
-def test_points_whose_noise_has_one_dimension_share_their_batches():
+def test_points_whose_noise_has_the_same_dimension_share_their_batches():
     def calls(masks):
         sizes = []
 

@@ -45,6 +45,8 @@ def test_a_study_refuses_a_file_that_has_changed(tmp_path):
     file.write_text("2")
     with pytest.raises(InputError, match="the file number differs"):
         study.open()
+    with pytest.raises(InputError, match="the file number differs"):
+        study.read("number", np.loadtxt)
 
 
 def test_busy_steps_wait_their_turn(monkeypatch):

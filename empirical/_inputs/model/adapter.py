@@ -122,8 +122,8 @@ def _adapt_on(
             "The model computes in half precision. Rounding makes ties, which count as errors, "
             "and raises ψ; pass it in float32 if you can."
         )
-    is_settled = classifier.convention.columns == 1 and options.output is not None
-    for caution in cautions_for(model, forward.model_shape, is_settled):
+    has_stated_score = classifier.convention.columns == 1 and options.output is not None
+    for caution in cautions_for(model, forward.model_shape, has_stated_score):
         reading.notes.append(caution)
         _warn(caution)
     speed_ups = speed_up(classifier, *near)

@@ -72,10 +72,10 @@ class HubClassifier(nn.Module):
         return self._processor(picture, return_tensors="pt")["pixel_values"][0].float()
 
 
-def cautions_for(model: Any, shape: tuple[int, ...], is_settled: bool) -> Iterator[str]:
+def cautions_for(model: Any, shape: tuple[int, ...], has_stated_score: bool) -> Iterator[str]:
     """How measuring a Hugging Face model on inputs of this shape differs from its usual use.
 
-    ``is_settled`` says that the model returns one score, whose meaning the user has stated.
+    ``has_stated_score`` says that the model returns one score, whose meaning the user has stated.
     """
     if isinstance(model, HubClassifier) and (usual := model.framed_size(*shape[-2:])) != shape[-2:]:
         yield (
@@ -84,7 +84,7 @@ def cautions_for(model: Any, shape: tuple[int, ...], is_settled: bool) -> Iterat
             "that are read without --image-size."
         ).format(*shape[-2:], *usual)
     task = getattr(getattr(model, "config", None), "problem_type", None)
-    if task in ("multi_label_classification", "regression") and not is_settled:
+    if task in ("multi_label_classification", "regression") and not has_stated_score:
         yield (
             f"The model's problem_type is {task}, but it is measured as if it chose one class: "
             "that of the highest score, or of the sign of a single score. To measure one label or "

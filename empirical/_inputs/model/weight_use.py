@@ -13,8 +13,7 @@ from empirical._errors import InputError
 class _ParametersRead(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        self.shapes: dict[int, torch.Size] = {}
-        """By each parameter's id."""
+        self.by_id: dict[int, nn.Parameter] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -22,7 +21,7 @@ class _ParametersRead(TorchFunctionMode):
         if isinstance(result, torch.Tensor | tuple) and not isinstance(result, torch.Size):
             for value in (*args, *(kwargs or {}).values()):
                 parts = value if isinstance(value, list | tuple) else [value]
-                self.shapes |= {id(p): p.shape for p in parts if isinstance(p, nn.Parameter)}
+                self.by_id |= {id(p): p for p in parts if isinstance(p, nn.Parameter)}
         return result
 
 
@@ -35,9 +34,11 @@ def check_parameters_read(module: nn.Module, call: Callable[[], object]) -> list
     call()  # It may fill a cache, from which it then reads.
     with _ParametersRead() as read:
         call()
-    unread = {name: p.shape for name, p in module.named_parameters() if id(p) not in read.shapes}
-    foreign = {read.shapes[key] for key in read.shapes.keys() - map(id, module.parameters())}
-    if replaced := [name for name, shape in unread.items() if len(shape) > 1 and shape in foreign]:
+    unread = {name: p.shape for name, p in module.named_parameters() if id(p) not in read.by_id}
+    foreign = [read.by_id[key] for key in read.by_id.keys() - map(id, module.parameters())]
+    # A frozen backbone's vectors often have the length of an unused head's, by chance.
+    shapes = {p.shape for p in foreign if p.ndim > 1 or p.requires_grad}
+    if replaced := [name for name, shape in unread.items() if shape in shapes]:
         raise InputError(
             f"A copy of the model does not use its own {replaced[0]}, so changing that would have "
             "no effect. This happens if the model reaches a layer through a stored function, such "

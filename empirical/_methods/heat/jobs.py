@@ -98,7 +98,9 @@ class SaturationJob:
                 # If a larger ball had no larger share wrong, the volume is past its peak. That
                 # peak may lie inside the first radius, so look there once.
                 is_past = (secant <= 0) & (now[1] < 0) & (earlier[1] < 0)
-                owners, turns = owners[~(is_past & has_turned)[owners]], is_past & ~has_turned
+                is_low_inside = (radius == inward) & (now[1] < 0)
+                owners = owners[~(has_turned & (is_past | is_low_inside))[owners]]
+                turns = is_past & ~has_turned
                 has_turned |= turns
                 slope = np.fmax(secant, slope / SLOPE_CHANGE)
             onward = radius * np.exp(np.clip(-now[1] / slope, -1, 1))
