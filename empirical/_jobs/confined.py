@@ -68,8 +68,10 @@ def confined_hitting_probability(
             "manifold": placed.geometry.name,
             "indices": digest_of([torch.tensor(problem.indices)]),
         }
-        identities = placed.identity, partial(_older_identity, placed)
-        with runner.kept_in(out, "confined", settings, *identities, other_name="the manifold"):
+        older = partial(_older_identity, placed)
+        with runner.kept_in(
+            out, "confined", settings, placed.identity, older=older, other_name="the manifold"
+        ):
             tables = runner.parts(
                 named_blocks("points", problem.source.count, 1),
                 partial(_start, placed),
@@ -90,8 +92,7 @@ def _start(placed: Placed, position: Integers) -> tuple[Frame, Item]:
 def _older_identity(placed: Placed) -> dict[str, Any]:
     """Older folders know a manifold by its first point and the diagonal of its projector there."""
     frame, item = _start(placed, np.array([0]))
-    responses = [item.point.tolist(), frame.basis[0].square().sum(dim=0).tolist()]
-    return placed.identity() | {"responses": responses}
+    return {"responses": [item.point.tolist(), frame.basis[0].square().sum(dim=0).tolist()]}
 
 
 def _confined_table(

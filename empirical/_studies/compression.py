@@ -36,9 +36,8 @@ def run(study: Study) -> None:
     lenet = partial(load_model, "lenet")
     with own_torch_state():
         models = {name: study.read(f"models/{file}", lenet) for name, file in _LENETS.items()}
-    train = _digits(study, "train").first(study.choose(quick=2000, laptop=None, paper=None))
-    test = _digits(study, "test").first(study.choose(quick=200, laptop=None, paper=None))
-    with own_torch_state():
+        train = _digits(study, "train").first(study.choose(quick=2000, laptop=None, paper=None))
+        test = _digits(study, "test").first(study.choose(quick=200, laptop=None, paper=None))
         findings = Findings(study)
         _bound(study, findings, train, test)
         recipe = _recipe(1e-3, study.choose(quick=1, laptop=4, paper=20))

@@ -89,7 +89,7 @@ def describe_run(
         "data": {"name": provenance.data, "digest": provenance.data_digest},
         "tokenizer": problem.tokenizer_digest,
         "point_shape": list(problem.point_shape),
-        "dim": problem.noise_dim or problem.dim,
+        "dim": problem.noise_dim,
         "point_count": problem.source.count,
         "features": list(problem.source.given_columns or problem.source.columns or ()) or None,
         "stays_fixed": {name: name in source.categories for name in source.columns or ()},

@@ -84,7 +84,7 @@ def _with_noise(problem: Problem, noise: Noise | None, free: _Free) -> Problem:
     units = _UNITS.get(noise._kind, problem.units) if noise else problem.units
     count = f"{min(dims):,}" + f" to {max(dims):,}" * (max(dims) > min(dims))
     notes = (*problem.notes, f"The noise has {count} dimension{'s' * (max(dims) > 1)}.")
-    return replace(problem, noise=fitted, noise_dim=int(np.median(dims)), units=units, notes=notes)
+    return replace(problem, noise=fitted, noise_dims=np.array(dims), units=units, notes=notes)
 
 
 @full_precision

@@ -87,8 +87,8 @@ class Problem:
     has_missing: bool = False
     noise: FittedNoise | None = None
     """None for round noise on every coordinate."""
-    noise_dim: int | None = None
-    """The median over the points."""
+    noise_dims: Integers | None = None
+    """One for each point, or a single one if they share their noise."""
     layer_shape: tuple[int, ...] | None = None
     """If the noise is on a layer, the shape of its values, which each point begins with."""
     before_split: "Problem | None" = None
@@ -104,6 +104,11 @@ class Problem:
     @property
     def dim(self) -> int:
         return int(np.prod(self.point_shape))
+
+    @property
+    def noise_dim(self) -> int:
+        """The median over the points."""
+        return self.dim if self.noise_dims is None else int(np.median(self.noise_dims))
 
     @property
     def columns(self) -> Sequence[str]:

@@ -164,10 +164,9 @@ class Run:
     def _rows(self, wanted: pd.DataFrame, executor: Any, progress: bool) -> Iterator[list[Row]]:
         if progress and self.forecast:
             announce(self.problem, len(wanted), self.forecast)
-        if (noise := self.problem.noise) and not noise.is_shared:
+        if (dims := self.problem.noise_dims) is not None and len(dims) > 1:
             # Only points whose noise has the same dimension can share their batches.
-            dims = [noise.basis(position).dim for position in wanted["position"]]
-            wanted = wanted.iloc[np.argsort(dims, kind="stable")]
+            wanted = wanted.iloc[np.argsort(dims[wanted["position"]], kind="stable")]
         items, usage = starmap(self._item, wanted.itertuples(False)), self.worker.classifier.usage
         worker, kind = self.worker, self.worker.classifier.device.type
         worker.foreseen = len(wanted) * (self.forecast or self.plain_evaluations)

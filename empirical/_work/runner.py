@@ -38,14 +38,16 @@ class Runner:
         out: str | os.PathLike[str] | None,
         kind: str,
         settings: dict[str, Any],
-        *other: Callable[[], dict[str, Any]],
+        other: Callable[[], dict[str, Any]] | None = None,
+        *,
+        older: Callable[[], dict[str, Any]] | None = None,
         other_name: str = "the second model",
     ) -> Iterator[None]:
         """Keep the steps in ``out``, if it is given. A folder of other work is refused.
 
         ``settings`` must hold all that fixes the result, besides the problem. ``other`` gives the
-        identity of a second model, if the result depends on one: first the form that is stored
-        now, and then any forms that older folders hold.
+        identity of a second model, if the result depends on one. ``older`` gives the entries of
+        that identity which older folders hold in another form.
         """
         if out is None:
             yield
@@ -65,13 +67,13 @@ class Runner:
                 "data": names.data,
                 "settings": settings | {"points": points},
                 "identity": identity_of(problem, stored and stored.get("identity")),
-                "other": other[0]() if other else None,
+                "other": other and other(),
             }
             stored = stored or folder.write_manifest(wanted)
             models = stored.get("identity"), wanted["identity"]
             data = ["the points or labels differ"] if stored["settings"]["points"] != points else []
             check_same(folder.path, "run", stored["settings"], settings, models, others=data)
-            if other and not any(same_identity(stored["other"], form()) for form in other):
+            if other and not _is_same(stored["other"], wanted["other"], older):
                 raise other_work(folder.path, "run", f"{other_name} differs")
             yield
 
@@ -109,6 +111,12 @@ class Runner:
 
     def _has(self, name: str) -> bool:
         return self.folder is not None and self.folder.has(name)
+
+
+def _is_same(
+    stored: dict[str, Any], wanted: dict[str, Any], older: Callable[[], dict[str, Any]] | None
+) -> bool:
+    return same_identity(stored, wanted) or bool(older and same_identity(stored, wanted | older()))
 
 
 def named_blocks(name: str, count: int, size: int) -> dict[str, Integers]:

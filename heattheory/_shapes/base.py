@@ -238,12 +238,15 @@ class Shape(ABC):
         argument: Value,
         log: bool,
         digits: int | None,
+        for_sympy: bool = False,
     ) -> Value:
+        if not for_sympy:  # It asks for spare digits, which must not be refused.
+            self._check_digits(digits)
+
         def again(values: list[Value], digits: int | None) -> Value:
             shape = self._with(dict(zip(self._parameters(), values[1:], strict=True)))
             NON_NEGATIVE.check(**{"the time or radius": values[0]})
-            # sympy asks for spare digits, which a subclass's limit on them must not refuse.
-            return Shape._evaluate(shape, exact, fast_log, values[0], log, digits)
+            return shape._evaluate(exact, fast_log, values[0], log, digits, for_sympy=True)
 
         fast = None if log else self._shortcut(exact)
         return evaluate(
@@ -257,6 +260,10 @@ class Shape(ABC):
             again=again,
             lost_digits=self._lost_digits,
         )
+
+    def _check_digits(self, digits: int | None) -> None:
+        """Refuse more digits than the shape's own numbers have."""
+        return
 
     def _lost_digits(self, argument: Value) -> int:
         """Digits that may cancel so wholly that two precisions agree on a wrong value.

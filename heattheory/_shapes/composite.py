@@ -1,7 +1,6 @@
 """Shapes made from others: turned, shifted, joined and intersected."""
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from numbers import Integral
@@ -96,20 +95,12 @@ class Placed(Numeric):
             raise TypeError("a shifted shape has no distance to change; call at_volume first")
         return dataclasses.replace(self, shape=self.shape.at_volume(volume, radius=radius))
 
-    def _evaluate(
-        self,
-        exact: Callable[..., Value],
-        fast_log: Callable[..., Floats],
-        argument: Value,
-        log: bool,
-        digits: int | None,
-    ) -> Value:
+    def _check_digits(self, digits: int | None) -> None:
         if any(self.offset) and isinstance(digits, Integral) and digits > _FLOAT_DIGITS:
             raise AccuracyError(
                 f"a shift is computed in float64, so digits can be at most {_FLOAT_DIGITS}; for "
                 "more, give the shape its final distance and do not shift it"
             )
-        return super()._evaluate(exact, fast_log, argument, log, digits)
 
     def _lost_digits(self, argument: Value) -> int:
         return self._twin._lost_digits(argument)

@@ -93,6 +93,7 @@ class Compressor:
         self.setting, self.options = setting, options
         self.network, self.sensitivity = setting.network(), sensitivity
         self._keys = _weight_keys(self.network)
+        # On a further copy, since a call may fill a cache that every compressed copy would inherit.
         setting.check_weights(setting.calling(setting.network()))
         self.matrices: Matrices = {
             name: self.network.get_parameter(key).flatten(1).cpu().double().numpy()

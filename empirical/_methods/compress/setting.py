@@ -104,7 +104,7 @@ class Setting(Runner):
     def check_weights(self, classifier: Classifier) -> None:
         """Refuse or warn unless its module computes the scores from its own weight matrices."""
         network: Any = classifier.forward.model
-        points = classifier.points(self.problem.source.points(np.arange(min(self.count, 8))))
+        points = self.points(np.arange(min(self.count, 8)))
         unread = check_parameters_read(network, partial(classifier.raw_scores, points))
         if idle := [k for k in weighted_layers(network) if f"{k}.weight".lstrip(".") in unread]:
             self._warn(
