@@ -198,7 +198,7 @@ def prepare(
                 "(--classes) sets another."
             )
         names, accuracy = encoded_names, float(np.mean(codes == predicted))
-        _warn_near_chance(accuracy, source.count, count or len(set(codes)))
+        _warn_of_odd_labels(raw, accuracy, count or len(set(codes)))
     if target is not None:
         wanted = np.atleast_1d(
             as_array(list(target) if isinstance(target, set) else target, "target")
@@ -424,16 +424,25 @@ def _target_classes(
         ) from error
 
 
-def _warn_near_chance(accuracy: float, points: int, classes: int) -> None:
+def _warn_of_odd_labels(raw: np.ndarray, accuracy: float, classes: int) -> None:
+    if len(raw) < 5:
+        return
     chance = 1 / max(classes, 2)
-    if points >= 5 and accuracy <= chance + 0.15 * (1 - chance):
-        warnings.warn(
+    # Test sets whose labels are withheld often have -1 in their place.
+    if accuracy < 1 and np.isin(raw.astype(str), ("-1", "-1.0")).all():
+        message = (
+            "Every label is -1, which is read as the first class. If -1 means that a point has no "
+            "label, measure against the model's own predictions (labels=None, --predicted)."
+        )
+    elif accuracy <= chance + 0.15 * (1 - chance):
+        message = (
             f"The model gets {accuracy:.0%} of these points right, and chance gives {chance:.0%}. "
             "The preprocessing (scale_bytes, mean, std, layout) or the order of the labels is "
-            "probably wrong.",
-            MeasurementWarning,
-            stacklevel=4,
+            "probably wrong."
         )
+    else:
+        return
+    warnings.warn(message, MeasurementWarning, stacklevel=4)
 
 
 def time_an_evaluation(classifier: Classifier, source: Source) -> float:

@@ -135,6 +135,15 @@ def test_accuracy_near_chance_warns(plane):
         plane.measure(plane.module(), np.tile(plane.points, (5, 1)), [1] * 10, max_evaluations=2)
 
 
+@pytest.mark.parametrize("label", [-1, -1.0, "-1"])
+def test_labels_that_are_all_minus_one_may_be_withheld(label):
+    points, options = np.arange(-8.0, 2)[:, None] + 0.5, {"radius": 1, "max_evaluations": 2}
+    with pytest.warns(MeasurementWarning, match="Every label is -1"):
+        empirical.measure(lambda x: np.hstack([-x, x]), points, [label] * 10, **options)
+    run = empirical.measure(lambda x: np.hstack([-x, x]), points[:8], [label] * 8, **options)
+    assert set(run.table["label"]) == {0}
+
+
 def test_nan_empty_and_huge_inputs_are_refused(plane):
     points = plane.points.copy()
     points[1, 3] = np.nan
