@@ -2,6 +2,8 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -163,6 +165,41 @@ def test_onnx_runtime_in_a_run_and_on_workers(prefer, tmp_path):
             assert empirical.load_run(out).manifest["shortcut"] == "ONNX Runtime"
             assert run.manifest["model"]["gradients"]
             pd.testing.assert_series_equal(run.table["psi"], expected["psi"], rtol=0.05)
+
+
+@pytest.fixture
+def compiler(device, prefer, monkeypatch):
+    """Prefer the compiled module. Only CUDA builds real kernels, since that takes a minute."""
+    if device.type not in ("cpu", "cuda"):
+        pytest.skip("torch cannot compile for this device.")
+    prefer(lambda forward: hasattr(forward.model, "_orig_mod"))
+    monkeypatch.setattr(shortcuts, "COMPILED_RUN", {device.type: 1e4 * MULTIPLICATIONS})
+    torch.compiler.reset()
+
+    def build_with(backend):
+        monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+
+    return build_with
+
+
+def test_a_very_long_run_is_compiled(device, compiler):
+    compiler("inductor" if device.type == "cuda" else "eager")
+    assert [taken(Network(), device, count)[0] for count in (9_999, 10_000)] == [None, "compiled"]
+
+
+@pytest.mark.parametrize("graph", [lambda *inputs: 1 / 0, lambda *inputs: inputs])
+def test_a_compiler_that_fails_is_not_used(device, compiler, graph):
+    compiler(lambda *_: graph)
+    assert taken(Network(), device)[0] is None
+
+
+def test_a_shortcut_that_fails_later_gives_way_to_the_module(device, prefer):
+    prefer(lambda forward: not forward.takes_numpy)
+    classifier = taken(Network(), device)[1]
+    classifier.shortcut = replace(classifier.shortcut, model=lambda batch: 1 / 0)
+    scores = classifier.raw_scores(classifier.points(IMAGES.numpy())).cpu()
+    torch.testing.assert_close(scores, Network()(IMAGES)["logits"])
+    assert (classifier.shortcut, classifier.batch_size) == (None, 32)
 
 
 def test_without_onnx_runtime(prefer, monkeypatch):

@@ -154,12 +154,21 @@ class Classifier:
         missing = -rows % min(ROW_MULTIPLE, self.batch_size)
         if missing and isinstance(self.forward.model, nn.Module) and not self.forward.most_rows:
             points = torch.cat([points, points[-1:].detach().expand(missing, -1)])
-        forward = self.forward if points.requires_grad else self.shortcut or self.forward
         started = time.perf_counter()
-        scores = forward(points)
+        scores = self.forward(points) if points.requires_grad else self._fastest(points)
         self.usage.seconds += time.perf_counter() - started
         self.usage.rows += cost * len(points)
         return scores[:rows].to(self.device) if isinstance(scores, torch.Tensor) else scores[:rows]
+
+    def _fastest(self, points: torch.Tensor) -> Any:
+        if self.shortcut:
+            try:
+                return self.shortcut.unguarded(points)
+            except Exception as error:  # A compiler can fail on a batch of a new size.
+                if is_out_of_memory(error):
+                    raise
+                self.shortcut = None
+        return self.forward(points)
 
     def _in_batches(self, count: int, work: Callable[[slice], Any]) -> list[Any]:
         parts, start = [], 0

@@ -28,6 +28,8 @@ from empirical._inputs.model.tuning import same_scores
 
 # The multiplications in a run that repay the search: about 20 s on one core of a CPU.
 LONG_RUN = {"cpu": 5e11, "other": 1e14}
+# Compiling takes about a minute. At 20 trillion multiplications a second, these take eight.
+COMPILED_RUN = {"cuda": 1e16}
 # A smaller gain may be noise, and then two runs would choose differently.
 _LEAST_GAIN = 1.05
 _TIMINGS = 5
@@ -58,7 +60,8 @@ def take_shortcut(classifier: Classifier, points: Tensor, evaluations: float) ->
         return None
     rows = min(ROW_MULTIPLE, classifier.batch_size)
     example = forward.arrange(points[:1].expand(max(rows, forward.fewest_rows), -1))
-    if evaluations * (_unless_it_raises(partial(_multiplications, forward, example)) or 0) < least:
+    work = evaluations * (_unless_it_raises(partial(_multiplications, forward, example)) or 0)
+    if work < least:
         return None
     # Trace only for a long run: the first trace loads torch's compiler, which takes seconds.
     if (pairs := _unless_it_raises(partial(_trace, forward, example))) is None:
@@ -75,9 +78,9 @@ def take_shortcut(classifier: Classifier, points: Tensor, evaluations: float) ->
         trial = replace(plain)
         trial.shortcut = build()
         stands = same_scores(trial.raw_scores(probes), scores, tolerance=1e-4)
-        return trial if stands and trial.batch_size == plain.batch_size else None
+        return trial if stands and trial.shortcut and trial.batch_size == plain.batch_size else None
 
-    for name, build in _shortcuts(forward, pairs, example):
+    for name, build in _shortcuts(forward, pairs, example, work):
         if trial := _unless_it_raises(partial(checked, build)):
             trials[name] = trial
     seconds = np.min([[_seconds(t, probes) for t in trials.values()] for _ in range(_TIMINGS)], 0)
@@ -144,7 +147,7 @@ def _trace(forward: Forward, example: Tensor) -> _Pairs:
 
 
 def _shortcuts(
-    forward: Forward, pairs: _Pairs, example: Tensor
+    forward: Forward, pairs: _Pairs, example: Tensor, work: float
 ) -> Iterator[tuple[str, Callable[[], Forward]]]:
     if pairs:
         yield "batch norms folded by tracing", partial(_folded, forward, pairs, example.device)
@@ -153,6 +156,8 @@ def _shortcuts(
     else:  # Without TF32, a GPU may be faster with the channels first.
         layout = torch.contiguous_format
         yield "channels first again", partial(_folded, forward, pairs, example.device, layout)
+    if work >= COMPILED_RUN.get(example.device.type, np.inf):
+        yield "compiled", partial(_compiled, forward, pairs, example.device)
 
 
 def _folded(
@@ -168,6 +173,14 @@ def _folded(
         layer.bias = nn.Parameter(bias + (norm.bias if norm.affine else 0), requires_grad=False)
         module.set_submodule(second, nn.Identity())
     return replace(forward, model=module.to(memory_format=layout))
+
+
+def _compiled(forward: Forward, pairs: _Pairs, device: torch.device) -> Forward:
+    """For any size of batch, since the size changes from round to round."""
+    module = _folded(forward, pairs, device).model
+    # Given the bound __call__ of a Sequential, torch would compile each of its parts alone.
+    call = module if forward.method == "__call__" else getattr(module, forward.method)
+    return replace(forward, model=torch.compile(call, dynamic=True), method="__call__")
 
 
 class _Scores(nn.Module):
