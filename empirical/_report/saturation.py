@@ -152,7 +152,8 @@ def _spread(runs: _Named) -> Section:
     columns = ["run", "observed", "sampling", "real", "low", "high", "real share of variance"]
     caption = (
         "Standard deviations of log τ over flat. The real variance is the observed one less the "
-        "mean squared standard error; its 95% interval is by the bootstrap."
+        "mean squared standard error. Its 95% interval is by the bootstrap, and reaches at least "
+        "to the upper limit that the χ² law gives."
     )
     finding = (
         f"Of the saturation's variance between points, the real part is {', '.join(shares)}; the "

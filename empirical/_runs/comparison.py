@@ -100,16 +100,25 @@ class Spread(NamedTuple):
 
 
 def spread_of(rows: pd.DataFrame) -> Spread:
-    """The observed variance less the mean squared error, with a bootstrap interval."""
+    """The observed variance less the mean squared error, with a 95% interval.
+
+    The interval is the bootstrap's, which on few points ends far too low. So it reaches at least
+    to the χ² limit, whose degrees of freedom fall with the kurtosis.
+    """
     logs, squares = np.log(rows["tau_over_flat"].to_numpy()), rows["error"].to_numpy() ** 2
 
     def real(logs: np.ndarray, squares: np.ndarray, axis: int = 0) -> Any:
         return np.sqrt(np.maximum(logs.var(axis, ddof=1) - squares.mean(axis), 0))
 
-    interval = stats.bootstrap(
+    low, high = stats.bootstrap(
         (logs, squares), real, paired=True, n_resamples=1000, batch=50, method="percentile", rng=0
     ).confidence_interval
-    return Spread(logs.std(ddof=1), squares.mean() ** 0.5, Estimate(real(logs, squares), *interval))
+    count, variance, noise = len(logs), logs.var(ddof=1), squares.mean()
+    excess = np.fmax(pd.Series(logs).kurtosis(), 0)
+    freedom = 2 / (excess / count + 2 / (count - 1))
+    most = variance * freedom / stats.chi2.ppf(0.025, freedom) - noise
+    high = max(high, max(most, 0) ** 0.5)
+    return Spread(variance**0.5, noise**0.5, Estimate(real(logs, squares), low, high))
 
 
 def by_group(run: Measurement, column: str) -> pd.DataFrame:

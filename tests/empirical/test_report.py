@@ -113,6 +113,16 @@ def test_page_fits_the_screen(page, width):
     assert page.locator(".plot img").first.bounding_box()["width"] > 300
 
 
+def test_the_interval_of_the_real_spread_covers_on_few_points():
+    """At 95%, 14 misses in 100 have a chance of 0.05%. The bootstrap alone misses about 33."""
+    logs = np.random.default_rng(0).normal(0, np.hypot(0.3, 0.1), (100, 6))
+    rows = (pd.DataFrame({"tau_over_flat": np.exp(each), "error": 0.1}) for each in logs)
+    intervals = np.array([spread_of(each).real[1:] for each in rows])
+    assert ((intervals[:, 0] > 0.3) | (intervals[:, 1] < 0.3)).sum() < 14
+    # The control: intervals of half the length are rejected.
+    assert (intervals.mean(axis=1) < 0.3).sum() >= 14
+
+
 def test_spread_and_pairs_against_their_law(image_run):
     """The allowances are 4 standard errors: 1e-4 false alarms each."""
     first, second, level = (
