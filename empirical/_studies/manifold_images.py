@@ -12,11 +12,10 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from empirical._errors import MeasurementWarning
-from empirical._inputs.data.files import ReadOptions
 from empirical._methods.manifold.autoencoder import Autoencoder
 from empirical._methods.manifold.learning import train_autoencoder
 from empirical._methods.manifold.risks import manifold_risks
-from empirical._methods.train.data import Examples, read_examples
+from empirical._methods.train.data import Examples
 from empirical._runs.manifold import NORM_TITLES, RISKS, ManifoldRisks
 from empirical._studies.manifold_restricted import restricted_risks
 from empirical._studies.networks import trained
@@ -61,7 +60,7 @@ def subject_of(study: Study, name: str) -> Subject | None:
     images = _SETS[name]
     if (path := _find(study, images)) is None:
         return None
-    train, test = (read_examples(path, ReadOptions(split)) for split in ("train", "test"))
+    train, test = (study.examples(images.folder, split, path) for split in ("train", "test"))
     model = _classifier(study, images.folder, train)
     depth, channels, steps = study.choose(
         quick=(1, 4, 40),

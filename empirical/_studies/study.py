@@ -15,6 +15,7 @@ from empirical._methods.train.data import Examples, read_examples
 from empirical._store.files import file_digest, write_whole
 from empirical._store.folder import Folder
 from empirical._store.identity import check_same, other_work
+from empirical._work.fingerprint import digest_of
 
 FORMAT, FORMAT_VERSION = "heattheory-study", 1
 Preset = Literal["quick", "laptop", "paper"]
@@ -77,18 +78,27 @@ class Study:
     def read(self, name: str, reader: Callable[[Path], T]) -> T:
         """Read a file of the data folder. Once that has worked, a changed version is refused."""
         content = reader(path := self.data_path(name))
-        digest = file_digest(path)
-        with self.folder.locked(patience=10):
-            manifest = self.folder.read_manifest() or {}
-            if name not in (files := manifest.get("files", {})):
-                self.folder.write_manifest(manifest | {"files": files | {name: digest}})
-            elif files[name] != digest:
-                raise other_work(self.out, "study", f"the file {name} differs")
+        self._hold_to("files", name, file_digest(path), f"the file {name} differs")
         return content
 
-    def examples(self, name: str, split: str) -> Examples:
-        """The ``train`` or ``test`` split of a data set in the data folder."""
-        return read_examples(self.data_path(name), ReadOptions(split))
+    def examples(self, name: str, split: str, path: Path | None = None) -> Examples:
+        """The ``train`` or ``test`` split of a data set, which by default is in the data folder.
+
+        A changed version is refused.
+        """
+        examples = read_examples(path or self.data_path(name), ReadOptions(split))
+        difference = f"the {split} split of {name} differs"
+        self._hold_to("splits", f"{name}/{split}", digest_of(examples), difference)
+        return examples
+
+    def _hold_to(self, kind: str, name: str, digest: str, difference: str) -> None:
+        """Store the digest in the manifest, or refuse if another one is stored there."""
+        with self.folder.locked(patience=10):
+            manifest = self.folder.read_manifest() or {}
+            if name not in (digests := manifest.get(kind, {})):
+                self.folder.write_manifest(manifest | {kind: digests | {name: digest}})
+            elif digests[name] != digest:
+                raise other_work(self.out, "study", difference)
 
     def checkpoint(self, name: str) -> Path:
         """Where `fit` keeps the training of this name."""

@@ -34,6 +34,15 @@ def test_missing_data_and_unknown_studies_are_named(cli, tmp_path):
     assert "'planar', 'mnist'" in cli("reproduce", "imagenet", "--out", tmp_path / "b")[1]
 
 
+def test_a_study_refuses_examples_that_have_changed(tmp_path):
+    (study := Study("mnist", tmp_path / "out", "quick", tmp_path, torch.device("cpu"))).open()
+    np.savez(tmp_path / "set.npz", x=np.eye(2), y=[0, 1])
+    assert [len(study.examples("set.npz", "train").labels) for _ in range(2)] == [2, 2]
+    np.savez(tmp_path / "set.npz", x=np.eye(2), y=[1, 0])
+    with pytest.raises(InputError, match=r"the train split of set\.npz differs"):
+        study.examples("set.npz", "train")
+
+
 def test_a_study_refuses_a_file_that_has_changed(tmp_path):
     (study := Study("mnist", tmp_path / "out", "quick", tmp_path, torch.device("cpu"))).open()
     (file := tmp_path / "number").write_text("damaged")
