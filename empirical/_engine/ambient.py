@@ -1,5 +1,6 @@
 """Keep a job apart from the state in which its caller has left torch and numpy."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -11,6 +12,8 @@ import torch
 from empirical._engine.devices import CPU, full_precision
 from empirical._engine.memory import explained_memory_errors
 
+GENERATOR_LOCK = threading.RLock()
+"""Hold it while using torch's global generators, which all the threads of a process share."""
 _AUTOCAST_KINDS = ("cpu", "cuda", "mps", "xpu")
 _callers_device = ContextVar[torch.device | None]("callers_device", default=None)
 

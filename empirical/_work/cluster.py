@@ -74,6 +74,8 @@ def local_workers(workers: int, gpus: int) -> list[dict[str, Any]]:
         {
             "host": "127.0.0.1",
             "nthreads": 1,
+            # Ctrl-C reaches every process of the terminal, and the launcher stops the workers.
+            "preload": ["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
             "memory_limit": 0,
             "silence_logs": logging.ERROR,
             "dashboard": False,

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from empirical._engine.ambient import default_device_for
+from empirical._engine.ambient import GENERATOR_LOCK, default_device_for
 from empirical._engine.devices import move, narrowed_to
 from empirical._engine.memory import is_out_of_memory
 from empirical._errors import InputError, brief
@@ -81,7 +81,7 @@ def as_floats(inputs: torch.Tensor) -> torch.Tensor:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed torch's global generators, as for a model's first weights, and restore them after."""
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+    with GENERATOR_LOCK, torch.random.fork_rng(devices=range(torch.cuda.device_count())):
         torch.manual_seed(seed)
         yield
 
@@ -239,9 +239,9 @@ class _Trainer:
 
     def train_awhile(self, advance: Callable[[int], None]) -> None:
         """To the end, or until it is time to save."""
-        started, order = time.monotonic(), None
         self.model.train()
         with seeded(self.seed), torch.enable_grad(), _without_subnormals():
+            started, order = time.monotonic(), None
             for step in range(len(self.losses), self.steps):
                 epoch, place = divmod(step, self.steps_an_epoch)
                 if order is None or place == 0:

@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import math
 import os
 import pickle
 import sys
@@ -15,14 +14,14 @@ from functools import partial
 from typing import Any
 
 import cloudpickle
+import numpy as np
 import torch
 
 from empirical._engine.ambient import own_torch_state
 from empirical._engine.devices import CPU, choose_device, there_or_on_cpu
-from empirical._errors import InputError, brief, import_extra
+from empirical._errors import InputError, MeasurementWarning, brief, import_extra
 from empirical._inputs.model.classifier import Classifier
-from empirical._store.identity import agreeing
-from empirical._work.fingerprint import probes, responses_at
+from empirical._work.expected import Expected
 
 # In a worker process: the current work, unpacked once for each thread.
 _local = threading.local()
@@ -44,30 +43,21 @@ def _moved(part: Any, device: torch.device) -> Any:
     return part.moved_to(device) if hasattr(part, "moved_to") else part
 
 
-def _responses(part: Any) -> list[Any]:
-    """The scores, at fixed probes, of each classifier that `_moved` would reach."""
+def _classifiers(part: Any) -> list[Classifier]:
+    """Each one that `_moved` would reach."""
     if isinstance(part, partial | list):
         parts = part.args if isinstance(part, partial) else part
-        return [scores for each in parts for scores in _responses(each)]
-    if not isinstance(classifier := getattr(part, "classifier", part), Classifier):
-        return []
-    return [responses_at(classifier, probes(math.prod(classifier.forward.point_shape), each=4))]
-
-
-def _check_responses(expected: list[Any], found: list[Any], is_same_device: bool) -> None:
-    # A model may use mixed precision on one kind of device alone, and another processor's
-    # rounding can turn a few decisions of a model whose scores jump.
-    agree = partial(agreeing, tolerance=1e-3 if is_same_device else 0.05)
-    if any(each.mean() < 7 / 8 for each in map(agree, expected, found)):
-        raise InputError(
-            "The model gives other scores on a worker than here. A worker imports the model's "
-            "package afresh, so it lacks any change that was made at run time to a global or a "
-            "class attribute. Keep such settings on the model itself, or run without workers."
-        )
+        return [classifier for each in parts for classifier in _classifiers(each)]
+    classifier = getattr(part, "classifier", part)
+    return [classifier] if isinstance(classifier, Classifier) else []
 
 
 class Remote:
-    def __init__(self, executor: Any, work: Work, device: torch.device) -> None:
+    """Given a ``point`` of the data, each worker checks its copy of the model near that point."""
+
+    def __init__(
+        self, executor: Any, work: Work, device: torch.device, point: np.ndarray | None = None
+    ) -> None:
         if not hasattr(executor, "submit"):
             raise InputError("executor must be a concurrent.futures.Executor or a Dask Client.")
         # A Dask executor's client can keep the work.
@@ -76,8 +66,11 @@ class Remote:
         self.executor = client if self.is_dask else executor
         self.token, self.device = uuid.uuid4().hex, str(device)
         self._kinds = set[str]()
-        self.parcel: Any = _pack(work, device)
+        self.parcel: Any = _pack(work, device, point)
         if self.is_dask:
+            if not client.nthreads():
+                message = "The cluster has no workers yet. The job waits until one joins."
+                warnings.warn(message, MeasurementWarning, stacklevel=2)
             # As a task's result, the work reaches each worker once and outlives any of them.
             self.parcel = self._submit(bytes, self.parcel)
 
@@ -93,7 +86,6 @@ class Remote:
 
     def results(self, tasks: Iterable[Any]) -> Iterator[Any]:
         """As they finish. Only a few tasks are in flight, which bounds the memory."""
-        wait = (import_extra("distributed", "dask", "A cluster") if self.is_dask else futures).wait
         queue, running = iter(tasks), set[Any]()
         first = list(itertools.islice(queue, 2))
         # Dask knows best where a lone task should go, such as one round of a training.
@@ -106,14 +98,32 @@ class Remote:
                     running.add(self._submit(*call, **next(places, {})))
                 if not running:
                     return
-                for done in wait(list(running), return_when="FIRST_COMPLETED").done:
+                for done in self._finished(list(running)):
                     running.remove(done)
-                    kind, result = done.result()
+                    kind, result = self._result(done)
                     self._kinds.add(kind)
                     yield result
         finally:
             for future in running:
                 future.cancel()
+
+    def _finished(self, running: list[Any]) -> set[Any]:
+        """Wait for at least one."""
+        if not self.is_dask:
+            return futures.wait(running, return_when="FIRST_COMPLETED").done
+        with self.executor.as_current():  # It need not be Dask's default client.
+            return _dask().wait(running, return_when="FIRST_COMPLETED").done
+
+    def _result(self, done: Any) -> tuple[str, Any]:
+        death = _dask().KilledWorker if self.is_dask else futures.BrokenExecutor
+        try:
+            return done.result()
+        except death as error:
+            raise InputError(
+                "A worker process died during this job, perhaps for lack of memory. Use fewer "
+                "workers or a smaller batch_size (--batch-size). If the job has a folder, the "
+                "results so far are kept there."
+            ) from error
 
     def _first_places(self) -> Iterator[dict[str, Any]]:
         """Options that start one task on each Dask worker, or elsewhere if that worker is lost.
@@ -131,11 +141,16 @@ class Remote:
             return self.executor.submit(*call, **options)
 
 
+def _dask() -> Any:
+    return import_extra("distributed", "dask", "A cluster")
+
+
 def _run(token: str, parcel: bytes, sender: str, task: Any) -> tuple[str, Any]:
     def first_task(device: torch.device) -> tuple[str, Any]:
-        work, expected = pickle.loads(parcel)
+        work, expected = _unpack(parcel)
         work = _moved(work, device)
-        _check_responses(expected, _responses(work), device.type == torch.device(sender).type)
+        for scores, classifier in zip(expected, _classifiers(work), strict=True):
+            scores.check(classifier, is_same_device=device.type == torch.device(sender).type)
         result = device.type, work(task)
         _local.work, _local.kind, _local.token = work, device.type, token
         return result
@@ -159,12 +174,22 @@ def _load_script(saved: bytes) -> Any:
     return torch.jit.load(io.BytesIO(saved))
 
 
-def _pack(work: Work, device: torch.device) -> bytes:
+def _unpack(parcel: bytes) -> tuple[Work, list[Expected]]:
+    try:
+        return pickle.loads(parcel)
+    except ImportError as error:
+        raise InputError(
+            f"A worker cannot load the model ({brief(error)}). Install that module where the "
+            "workers run, or put its folder on their PYTHONPATH."
+        ) from error
+
+
+def _pack(work: Work, device: torch.device, point: np.ndarray | None) -> bytes:
     # Workers cannot import a model's file by its private name, so its code travels too.
     for name, module in list(sys.modules.items()):
         if name.startswith("_model_file_"):
             cloudpickle.register_pickle_by_value(module)
-    buffer, expected = io.BytesIO(), _responses(work)
+    buffer, expected = io.BytesIO(), [Expected.of(each, point) for each in _classifiers(work)]
     try:
         _Pickler(buffer).dump((_moved(work, CPU), expected))
     except (TypeError, RuntimeError, pickle.PicklingError) as error:

@@ -68,9 +68,9 @@ def _group_size(left: int, count: int, slots: int, width: int) -> int:
 
 
 def _remote_rows(
-    executor: Any, worker: CohortWorker, items: Iterable[Item], count: int
+    executor: Any, worker: CohortWorker, items: Iterable[Item], count: int, point: np.ndarray
 ) -> Iterator[_Finished]:
-    remote = Remote(executor, partial(_rows_of, worker), worker.classifier.device)
+    remote = Remote(executor, partial(_rows_of, worker), worker.classifier.device, point)
     queue = iter(items)
 
     def groups(left: int) -> Iterator[list[Item]]:
@@ -173,7 +173,7 @@ class Run:
         if executor is None or wanted.empty:
             groups: Iterator[_Finished] = ((g, kind, worker.shortcut) for g in worker.groups(items))
         else:
-            groups = _remote_rows(executor, worker, items, len(wanted))
+            groups = _remote_rows(executor, worker, items, len(wanted), self.problem.point(0))
 
         def detail() -> str:
             return f"{usage.rows:,} evaluations so far" if executor is None else ""

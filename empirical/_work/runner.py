@@ -99,7 +99,8 @@ class Runner:
         tasks, work = ((k, task_of(block)) for k, block in left.items()), partial(_named, work)
         results: Iterator[Any] = map(work, tasks)
         if left and self.executor is not None:
-            self.remote = Remote(self.executor, work, self.problem.classifier.device)
+            device, point = self.problem.classifier.device, self.problem.point(0)
+            self.remote = Remote(self.executor, work, device, point)
             results = self.remote.results(tasks)
         with progress_of(sum(map(len, left.values())), self.progress, unit) as advance:
             for name, part in results:

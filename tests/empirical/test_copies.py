@@ -2,7 +2,9 @@
 
 import importlib
 import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+import os
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from torch import nn
 
 import empirical
 from empirical import InputError, MeasurementWarning
+from empirical._work.remote import Remote
 
 POINTS = np.random.default_rng(0).standard_normal((200, 4)).astype(np.float32)
 LABELS = (POINTS[:, 0] > 0).astype(int)
@@ -113,14 +116,45 @@ def test_the_original_size_counts_a_shared_weight_once(tmp_path):
     assert f"from {4 * (16 + 4)} bytes" in found.summary()
 
 
+WALLS = """import os
+PLACE = 140.0
+def logit(x): return x[:, 0] - PLACE
+def label(x): return (x[:, 0] > PLACE).astype(int)
+def chance(x): return 0.5 + 0.5 * (logit(x) / 4).clip(-1, 1)
+def configured(x): return x[:, 0] - float(os.environ["WALL"])
+"""
+
+
 def test_a_worker_that_lacks_a_run_time_setting_is_refused(tmp_path, monkeypatch):
-    (tmp_path / "walls.py").write_text("PLACE = 1.0\ndef wall(x): return PLACE - x[:, 0]\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    walls = importlib.import_module("walls")
+    (tmp_path / "walls.py").write_text(WALLS)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        options = {"output": "logits", "executor": pool}
-        found = empirical.boundary_distance(walls.wall, np.zeros((1, 2)), **options)
-        assert found.table["distance"][0] == pytest.approx(1, rel=1e-3)
-        walls.PLACE = 0.25
-        with pytest.raises(InputError, match="other scores on a worker"):
-            empirical.boundary_distance(walls.wall, np.zeros((1, 2)), **options)
+        monkeypatch.syspath_prepend(tmp_path)
+        walls, point = importlib.import_module("walls"), np.array([[120.0, 80, 60, 30]])
+        distance = partial(empirical.boundary_distance, inputs=point, executor=pool)
+        assert distance(walls.logit).table["distance"][0] == pytest.approx(20, rel=1e-3)
+        walls.PLACE = 160.0
+        for model in (walls.logit, walls.label, walls.chance):
+            with pytest.raises(InputError, match="other scores on a worker"):
+                distance(model)
+        monkeypatch.setenv("WALL", "140")
+        with pytest.raises(InputError, match="On a worker, the model raised KeyError"):
+            distance(walls.configured)
+
+        (tmp_path / "late").mkdir()
+        (tmp_path / "late" / "late_walls.py").write_text(WALLS)
+        monkeypatch.syspath_prepend(tmp_path / "late")
+        with pytest.raises(InputError, match=r"A worker cannot load the model.*late_walls"):
+            distance(importlib.import_module("late_walls").logit)
+        with pytest.raises(InputError, match="A worker process died"):
+            list(Remote(pool, os._exit, torch.device("cpu")).results([1]))
+
+
+def test_trainings_in_two_threads_keep_their_own_random_numbers():
+    model = nn.Sequential(nn.Linear(4, 16), nn.Dropout(), nn.Linear(16, 2))
+
+    def weights(seed):
+        return empirical.train(model, POINTS, LABELS, epochs=30, seed=seed).model.state_dict()
+
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(weights, (0, 1)))
+    torch.testing.assert_close(together, [weights(0), weights(1)], rtol=0, atol=0)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from unittest import mock
 
 import dask
+import distributed
 import numpy as np
 import pandas as pd
 import psutil
@@ -365,6 +366,23 @@ def test_a_lone_task_may_go_to_any_worker(client):
     with mock.patch.object(client, "submit", wraps=client.submit) as submit:
         assert list(remote.results([-1])) == [1]
     assert "workers" not in submit.call_args.kwargs
+
+
+def test_a_cluster_of_the_users_own_that_has_no_worker_yet():
+    options = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
+    options |= dict.fromkeys(("dashboard_address", "worker_dashboard_address"), "127.0.0.1:0")
+    with (
+        distributed.LocalCluster(n_workers=0, **options) as local,
+        distributed.Client(local, set_as_default=False) as own,
+    ):
+        with pytest.warns(empirical.MeasurementWarning, match="no workers yet"):
+            remote = Remote(own, abs, torch.device("cpu"))
+        local.scale(1)
+        assert list(remote.results([-1])) == [1]
+
+
+def test_local_workers_leave_ctrl_c_to_the_launcher(client):
+    assert set(client.run(signal.getsignal, signal.SIGINT).values()) == {signal.SIG_IGN}
 
 
 def test_command_joins_a_scheduler(client, plane_files, measure_files):
