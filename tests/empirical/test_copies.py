@@ -30,9 +30,12 @@ class Plain(nn.Module):
 
 
 class BehindLambda(Plain):
+    """Its function reaches the layer through a list that no copy can know of."""
+
     def __init__(self):
         super().__init__()
-        self.step = lambda x: self.layer(x)
+        owners = [self]
+        self.step = lambda x: owners[0].layer(x)
 
     def forward(self, x):
         return self.step(x)
@@ -63,6 +66,63 @@ def test_a_norm_behind_a_lambda_is_refused_too():
     (model := BehindLambda()).layer = nn.LayerNorm(4)
     with pytest.raises(InputError, match="does not use its own"):
         empirical.train(model, POINTS, LABELS, epochs=1)
+
+
+class Tapped(Plain):
+    """Its scores are a feature that a hook has stored."""
+
+    def __init__(self, hook_for):
+        super().__init__()
+        self.features = {}
+        self.layer.register_forward_hook(hook_for(self))
+
+    def store(self, *arguments):
+        self.features = {"scores": arguments[-1]}
+
+    def forward(self, x):
+        self.layer(x)
+        return self.features["scores"]
+
+
+@pytest.mark.parametrize("earlier_call", [torch.no_grad, torch.enable_grad])
+@pytest.mark.parametrize(
+    "hook_for",
+    [
+        lambda model: model.store,
+        lambda model: partial(Tapped.store, model),
+        lambda model: lambda *arguments: model.store(*arguments),
+        lambda model: lambda _layer, _inputs, output, own=model: own.store(output),
+        lambda model: eval("lambda *arguments: model.store(*arguments)", {"model": model}),
+    ],
+    ids=["method", "partial", "closure", "default", "global"],
+)
+def test_a_hook_serves_our_copy(hook_for, earlier_call):
+    model = Tapped(hook_for)
+    with earlier_call():
+        scores = model(torch.tensor(POINTS[:2]))
+    normal = model.layer.weight[0] - model.layer.weight[1]
+    exact = (scores[:, 0] - scores[:, 1]).abs() / normal.norm()
+    found = empirical.boundary_distance(model, POINTS[:2], steps=8).table["distance"]
+    np.testing.assert_allclose(found, exact.detach(), rtol=1e-3)
+    assert model.features["scores"] is scores
+
+
+def test_a_layer_behind_a_patched_forward_is_compressed():
+    model = Plain()
+    old = model.forward
+    model.forward = lambda x: old(2 * x)
+    points = torch.tensor(POINTS)
+    plain, patched = (empirical.compress(each, POINTS, keep=0.5).model for each in (Plain(), model))
+    torch.testing.assert_close(patched(points), plain(2 * points))
+
+
+def test_modules_that_our_copy_cannot_run_are_told_why():
+    (model := Plain()).layer.weight = nn.Parameter(torch.eye(2, 4).to_sparse())
+    with pytest.raises(InputError, match="sparse weights"):
+        empirical.boundary_distance(model, POINTS[:1])
+    (model := Plain().half()).register_forward_pre_hook(lambda _model, inputs: inputs[0].half())
+    with pytest.raises(InputError, match="cast to half"), pytest.warns(MeasurementWarning):
+        empirical.boundary_distance(model, POINTS[:1])
 
 
 def test_an_unused_head_beside_a_frozen_backbone_can_be_trained():

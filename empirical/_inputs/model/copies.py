@@ -15,12 +15,18 @@ from torch import nn
 from empirical._engine.devices import move
 from empirical._errors import InputError
 from empirical._inputs.model.architectures import STREAMLINED
+from empirical._inputs.model.rebinding import rebind_functions
 
 
 def private_copy(module: nn.Module, device: torch.device) -> nn.Module:
     """The module in eval mode, frozen, on the device, in at least single precision."""
     if any(map(nn.parameter.is_lazy, module.parameters())):
         raise InputError("The model has lazy layers with no weights yet. Train it, or load some.")
+    if any(p.layout != torch.strided for p in module.parameters()):
+        raise InputError(
+            "The model has sparse weights, which torch cannot copy. Make them dense with "
+            ".to_dense(), or pass a function that calls the model in eval mode."
+        )
     # deepcopy refuses tensors with a history, such as weight_norm's cached weight.
     memo: dict[int, Any] = {
         id(value): value.detach().clone()
@@ -31,7 +37,8 @@ def private_copy(module: nn.Module, device: torch.device) -> nn.Module:
     try:
         clone = copy.deepcopy(module, memo)
     except (TypeError, RuntimeError):  # It holds a lock, an open file or the like.
-        clone = _copy_structure(module, {})
+        clone = _copy_structure(module, memo := {})
+    rebind_functions(clone, memo)
     with contextlib.suppress(NotImplementedError):  # An exported program's mode is fixed.
         clone.eval()
     for parameter in clone.parameters():
@@ -44,7 +51,9 @@ def private_copy(module: nn.Module, device: torch.device) -> nn.Module:
 
 def _copy_structure(module: nn.Module, memo: dict[int, Any]) -> nn.Module:
     """Copy submodules, parameters and buffers; share every other attribute."""
-    clone = object.__new__(type(module))
+    if id(module) in memo:
+        return memo[id(module)]
+    clone = memo[id(module)] = object.__new__(type(module))
     vars(clone).update(vars(module))
     clone._parameters = copy.deepcopy(module._parameters, memo)
     clone._buffers = copy.deepcopy(module._buffers, memo)

@@ -41,7 +41,7 @@ def check_parameters_read(module: nn.Module, call: Callable[[], object]) -> list
     if replaced := [name for name, shape in unread.items() if shape in shapes]:
         raise InputError(
             f"A copy of the model does not use its own {replaced[0]}, so changing that would have "
-            "no effect. This happens if the model reaches a layer through a stored function, such "
-            "as a lambda, or a plain list. Use a method, or an nn.ModuleList, instead."
+            "no effect. This happens if the model reaches a layer through an object that it does "
+            "not hold itself, such as a global list. Use the model's own attribute instead."
         )
     return list(unread)
