@@ -202,6 +202,14 @@ def test_a_shortcut_that_fails_later_gives_way_to_the_module(device, prefer):
     assert (classifier.shortcut, classifier.batch_size) == (None, 32)
 
 
+def test_a_failed_export_prints_nothing(prefer, capfd):
+    pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    prefer(lambda forward: forward.takes_numpy)
+    uneven = nn.Sequential(nn.AdaptiveAvgPool2d(3), nn.ZeroPad2d((0, 1, 0, 1)))
+    assert taken(Network(lambda self, x: uneven(x)), "cpu")[0] is None
+    assert not capfd.readouterr().out
+
+
 def test_without_onnx_runtime(prefer, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     prefer(lambda forward: True)

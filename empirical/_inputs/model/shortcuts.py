@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -198,7 +199,9 @@ def _in_onnx_runtime(forward: Forward, example: Tensor) -> Forward:
     import onnxruntime  # noqa: F401  Without it, do not spend time on the export.
 
     rows, graph = len(example), io.BytesIO()
-    with _EXPORTING, warnings.catch_warnings(action="ignore"):
+    # The exporter has no switch for the log in which it prints the whole graph if it fails.
+    silence = mock.patch.object(torch._C, "_jit_onnx_log")
+    with _EXPORTING, silence, warnings.catch_warnings(action="ignore"):
         torch.onnx.export(_Scores(forward, rows).eval(), (example,), graph, dynamo=False)  # type: ignore[arg-type]
     fixed = replace(forward, fewest_rows=rows, most_rows=rows, method="__call__", place=None)
     return replace(fixed, model=OnnxModel(graph.getvalue()), takes_numpy=True)
