@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from empirical._errors import MeasurementWarning
 from empirical._inputs.data.source import Source
@@ -28,11 +29,13 @@ def scaled_for(source: Source, model: Any, options: ModelOptions) -> Source:
         return _as_bytes(source) if options.scale_bytes else source
     given = {"bounds": options.bounds, "mean": options.mean, "std": options.std}
     wide = [name for name, v in given.items() if v and _largest(v) >= _BEYOND_UNIT_RANGE]
-    is_doubtful = False
+    is_doubtful, is_module = False, isinstance(model, nn.Module)
     if options.scale_bytes is not None:
         scales, reason = options.scale_bytes, ""
     elif wide:
         scales, reason = False, f", because of {wide[0]}"
+    elif getattr(getattr(model, "image_processor", None), "do_rescale", False) and not is_module:
+        scales, reason = False, ", because the pipeline scales them itself"
     elif is_estimator(model) and not any(given.values()):
         response = _response_in_unit_range(ScikitModel(model), source)
         scales, reason = response >= 1, ", which is how the model seems to have been fitted"

@@ -4,6 +4,7 @@ import hashlib
 import time
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -16,7 +17,7 @@ from empirical._engine.bases import Basis
 from empirical._errors import InputError, MeasurementWarning
 from empirical._inputs.bounds import fitted_bounds
 from empirical._inputs.coded import with_coded_columns
-from empirical._inputs.data.labels import encode_labels
+from empirical._inputs.data.labels import are_imagenet_ids, encode_labels, places_among
 from empirical._inputs.data.source import (
     LARGEST_DIMENSION,
     Source,
@@ -24,6 +25,7 @@ from empirical._inputs.data.source import (
     as_source,
     decoded,
     in_order_of,
+    listed,
     refuse_text,
 )
 from empirical._inputs.model.adapter import Adapted, ModelOptions, adapt
@@ -184,6 +186,9 @@ def prepare(
     else:
         if classifier.convention.names:
             raw = np.array(label_names(raw)).reshape(raw.shape)
+        elif classes is None and raw.dtype.kind == "U" and are_imagenet_ids(source.classes):
+            raw = np.searchsorted(sorted(source.classes or ()), raw)
+            notes.append("The thousand WordNet ids are read as ImageNet's classes.")
         try:
             codes, encoded_names = encode_labels(raw, indices, names, count)
         except (
@@ -198,6 +203,8 @@ def prepare(
                 "(--classes) sets another."
             )
         names, accuracy = encoded_names, float(np.mean(codes == predicted))
+        if labels is None and raw.dtype.kind in "iu":
+            _warn_of_other_order(source.classes, names, codes, predicted)
         _warn_of_odd_labels(raw, accuracy, count or len(set(codes)))
     if target is not None:
         wanted = np.atleast_1d(
@@ -422,6 +429,28 @@ def _target_classes(
         raise InputError(
             f"target is {wanted.tolist()}; it must list classes of the model ({known})."
         ) from error
+
+
+def _warn_of_other_order(
+    own: Sequence[Any] | None, names: Sequence[Any] | None, codes: Integers, predicted: Integers
+) -> None:
+    """A data set may number its ``own`` classes otherwise than the model does its ``names``.
+
+    The labels are not renumbered, since the data set may already have done that.
+    """
+    if own is None or names is None or codes.max() >= len(own):
+        return
+    with suppress(InputError):  # A name is ambiguous.
+        by_name = np.array(places_among(own, names))[codes]
+        differs = None not in by_name and (by_name != codes).any()
+        if differs and (by_name == predicted).sum() >= (codes == predicted).sum():
+            warnings.warn(
+                f"The data set lists its classes as {listed(own)}, and the model as "
+                f"{listed(names)}. The labels are read as the model's numbers, which is probably "
+                "wrong. Pass the name of each point's class as labels=.",
+                MeasurementWarning,
+                stacklevel=4,
+            )
 
 
 def _warn_of_odd_labels(raw: np.ndarray, accuracy: float, classes: int) -> None:

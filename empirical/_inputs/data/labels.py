@@ -1,6 +1,8 @@
 """Turn labels in any usual form into the numbers of the model's outputs."""
 
+import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,8 +34,9 @@ def encode_labels(
             wrong = int((codes < 0).argmax())
             raise InputError(
                 f"The label {str(values[wrong])!r} of point {indices[wrong]} is not among the "
-                f"classes ({listed(classes)}). Rename it, or measure against the model's own "
-                "predictions (labels=None, --predicted)."
+                f"classes ({listed(classes)}). Rename it, list your names in the model's order "
+                "with classes= (--classes), or measure against the model's own predictions "
+                "(labels=None, --predicted)."
             )
     if numbers is None:
         names = sorted(set(values.astype(str)))
@@ -46,6 +49,12 @@ def encode_labels(
     if count in (2, None) and set(numbers) <= {-1, 1}:
         numbers = np.maximum(numbers, 0)
     return _in_range(numbers, indices, count), classes
+
+
+def are_imagenet_ids(names: Sequence[Any] | None) -> bool:
+    """Whether these are a thousand WordNet ids, whose sorted order is that of ImageNet's models."""
+    is_id = [bool(re.fullmatch(r"n\d{8}", str(name))) for name in names or ()]
+    return len(is_id) == 1000 and all(is_id)
 
 
 def places_among(names: Sequence[Any], classes: Sequence[Any]) -> list[int | None]:
@@ -79,14 +88,27 @@ def _look_up(values: np.ndarray, numbers: np.ndarray | None, classes: Sequence[A
     if numbers is not None and class_numbers is not None:
         by_number = {number: code for code, number in enumerate(class_numbers)}
         return np.array([by_number.get(number, -1) for number in numbers])
-    # ImageNet's names are lists of synonyms, and any one of them will do.
-    loose = {
-        _plain(synonym): code
-        for code, name in reversed(list(enumerate(classes)))
-        for synonym in str(name).split(",")
-    }
-    exact = {str(name): code for code, name in enumerate(classes)}
-    return np.array([exact.get(str(value), loose.get(_plain(str(value)), -1)) for value in values])
+    # ImageNet's names are lists of synonyms. Any of them will do, but the first one counts most.
+    whole, first, plain_first, plain_any = (defaultdict[str, set[int]](set) for _ in range(4))
+    for code, name in enumerate(map(str, classes)):
+        synonyms = name.split(",")
+        whole[name].add(code)
+        first[synonyms[0]].add(code)
+        plain_first[_plain(synonyms[0])].add(code)
+        for synonym in synonyms:
+            plain_any[_plain(synonym)].add(code)
+
+    def code_of(name: str) -> int:
+        plain = _plain(name)
+        codes = whole[name] or first[name] or plain_first[plain] or plain_any[plain]
+        if len(codes) > 1:
+            raise InputError(
+                f"The name {name!r} could mean any of the classes {sorted(codes)}. Use the numbers "
+                "of the classes, or give each its own name with classes= (--classes)."
+            )
+        return min(codes, default=-1)
+
+    return np.array([code_of(str(value)) for value in values])
 
 
 def _plain(name: str) -> str:

@@ -319,7 +319,9 @@ def _from_dataset(dataset: Any) -> Source:
         return from_array(np.empty((0, 1)))
     first = dataset[0]
     labels = None if _split_item(first)[1] is None else reader(1, "labels")
-    classes = getattr(dataset, "classes", None)
+    if isinstance(classes := getattr(dataset, "classes", None), list):
+        # torchvision's ImageNet names each class by a tuple of synonyms.
+        classes = [", ".join(map(str, name)) if type(name) is tuple else name for name in classes]
     return Source(len(dataset), reader(0, "inputs"), labels, classes, notes=_item_notes(first))
 
 

@@ -173,13 +173,15 @@ def _check_repeatable(classifier: Classifier, near: Probes) -> None:
     if not same_scores(classifier.raw_scores(probes), scores):
         raise InputError(
             "The model gives different scores for the same input, so it has no fixed boundary. "
-            "Turn its randomness off: call .eval() on any module that a function wraps."
+            "Turn its randomness off: call .eval() on any module that a function wraps. If it was "
+            "trained for quantisation, disable its observers."
         )
     order = np.random.default_rng(0).permutation(len(probes))
     if not same_scores(classifier.raw_scores(probes[order]), scores[order]):
         raise InputError(
             "The model's scores for an input depend on the rest of the batch. Make it treat each "
-            "input alone: call .eval() on batch norms, and take softmax over the classes."
+            "input alone: call .eval() on batch norms, and take softmax over the classes. A norm "
+            "with track_running_stats=False, and dynamic quantisation, mix the inputs even then."
         )
 
 
@@ -217,6 +219,8 @@ def has_gradients(classifier: Classifier, probes: torch.Tensor) -> tuple[bool, l
 
 def _configured_names(function: Any, classifier: Classifier) -> list[Any] | None:
     """The names in a Hugging Face model's configuration."""
+    if isinstance(function, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        function = function.module
     names = getattr(getattr(function, "config", None), "id2label", None)
     fits = isinstance(names, dict) and classifier.convention.class_count in (None, len(names))
     return [names[key] for key in sorted(names)] if names and fits else None
