@@ -1,7 +1,8 @@
 """Keep a job apart from the state in which its caller has left torch and numpy."""
 
+import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
@@ -12,8 +13,8 @@ import torch
 from empirical._engine.devices import CPU, full_precision
 from empirical._engine.memory import explained_memory_errors
 
-GENERATOR_LOCK = threading.RLock()
-"""Hold it while using torch's global generators, which all the threads of a process share."""
+# One for each process, since a forked worker could inherit a lock that no thread of its own holds.
+_generator_locks: dict[int, AbstractContextManager[Any]] = {}
 _AUTOCAST_KINDS = ("cpu", "cuda", "mps", "xpu")
 _callers_device = ContextVar[torch.device | None]("callers_device", default=None)
 
@@ -46,6 +47,14 @@ def own_torch_state() -> Iterator[None]:
 def measuring() -> Iterator[None]:
     """For a job that trains nothing. Its own products of matrices need full precision too."""
     with own_torch_state(), full_precision:
+        yield
+
+
+@contextmanager
+def own_generators(gpus: Iterable[int] = ()) -> Iterator[None]:
+    """Restore torch's global generators afterwards. All threads share them, so they take turns."""
+    lock = _generator_locks.setdefault(os.getpid(), threading.RLock())
+    with lock, torch.random.fork_rng(devices=gpus):
         yield
 
 

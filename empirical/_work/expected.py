@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -21,23 +22,22 @@ _ADVICE = (
 
 @dataclass(frozen=True)
 class Expected:
+    """The original's responses to each group of probes round a centre."""
+
     centre: np.ndarray
-    responses: list[list[float]]
+    responses: list[list[list[float]]]
 
     @classmethod
     def of(cls, classifier: Classifier, point: np.ndarray | None) -> Self:
-        """Near the point, or near the origin if the classifier takes inputs of another size."""
-        dim = math.prod(classifier.forward.point_shape)
-        fits = point is not None and point.size == dim
-        centre = np.nan_to_num(np.ravel(point)) if fits else np.zeros(dim)  # type: ignore[arg-type]
-        return cls(centre, responses_at(classifier, _probes(centre)))
+        """The centre is the point, or the origin if the classifier takes inputs of another size."""
+        centre = np.zeros(math.prod(classifier.forward.point_shape))
+        if point is not None and point.size == centre.size:
+            centre += np.nan_to_num(point.ravel())
+        return cls(centre, _responses(classifier, centre))
 
     def check(self, classifier: Classifier, is_same_device: bool) -> None:
-        found = responses_at(classifier, _probes(self.centre))
-        near, same = (agreeing(self.responses, found, limit).mean() for limit in (0.05, 1e-3))
-        # A model may use mixed precision on one kind of device alone, and another processor's
-        # rounding can turn a few decisions of a model whose scores jump.
-        if (near >= 31 / 32 and same >= 7 / 8) if is_same_device else near >= 7 / 8:
+        agree = partial(_agree, is_same_device=is_same_device)
+        if all(map(agree, self.responses, _responses(classifier, self.centre))):
             return
         try:
             classifier.raw_scores(classifier.points(self.centre[None]))
@@ -47,7 +47,23 @@ class Expected:
         raise InputError(f"The model gives other scores on a worker than here. {_ADVICE}")
 
 
-def _probes(centre: np.ndarray) -> np.ndarray:
-    """Many, since two models' labels differ only at the few that fall between their boundaries."""
-    size = float(np.sqrt(np.mean(np.square(centre, dtype=float)))) or 1
-    return centre + probes(len(centre), spread=size, each=min(max(2**18 // len(centre), 8), 64))
+def _agree(expected: list[list[float]], found: list[list[float]], is_same_device: bool) -> bool:
+    # A model may use mixed precision on one kind of device alone, and another processor's
+    # rounding can turn a few decisions of a model whose scores jump.
+    far, apart = ((~agreeing(expected, found, limit)).sum() for limit in (0.05, 1e-3))
+    if is_same_device:
+        return far <= max(len(expected) / 32, 2) and apart <= len(expected) / 8
+    return far <= len(expected) / 8
+
+
+@np.errstate(all="ignore")
+def _responses(classifier: Classifier, centre: np.ndarray) -> list[list[list[float]]]:
+    """Round the origin, close to the centre, and far from it in proportion to each coordinate."""
+    dim, size = len(centre), np.abs(centre)
+    size = np.where(size > 0, size, size.mean() or 1)
+    # Two models' labels differ only at the few probes that fall between their boundaries.
+    wanted = 64 if classifier.convention.output == "labels" else 16
+    wide = probes(dim, each=min(max(2**18 // dim, 4), wanted))
+    few = probes(dim, each=4)
+    groups = few, centre + few * size / 100, centre + wide * size
+    return [responses_at(classifier, group) for group in groups]

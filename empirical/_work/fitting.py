@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from empirical._engine.ambient import GENERATOR_LOCK, default_device_for
+from empirical._engine.ambient import default_device_for, own_generators
 from empirical._engine.devices import move, narrowed_to
 from empirical._engine.memory import is_out_of_memory
 from empirical._errors import InputError, brief
@@ -81,7 +81,7 @@ def as_floats(inputs: torch.Tensor) -> torch.Tensor:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed torch's global generators, as for a model's first weights, and restore them after."""
-    with GENERATOR_LOCK, torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+    with own_generators(range(torch.cuda.device_count())):
         torch.manual_seed(seed)
         yield
 

@@ -121,7 +121,8 @@ class Remote:
         except death as error:
             raise InputError(
                 "A worker process died during this job, perhaps for lack of memory. Use fewer "
-                "workers or a smaller batch_size (--batch-size). If the job has a folder, the "
+                "workers or a smaller batch_size (--batch-size). A script that starts workers "
+                "also needs the guard if __name__ == '__main__'. If the job has a folder, the "
                 "results so far are kept there."
             ) from error
 

@@ -151,6 +151,8 @@ class CohortWorker:
             rows.append(row | item.extras | {"index": item.number, "label": item.label})
         if self.then:
             self.then(cohort, owners, rows)
+        if self.classifier.shortcut is None:  # It may have failed on the way.
+            self.shortcut = None
         spent = zip(rows, cohort.evaluations.tolist(), cohort.gradients.tolist(), strict=True)
         return [row | {"evaluations": total, "gradients": slopes} for row, total, slopes in spent]
 

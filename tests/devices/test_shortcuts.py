@@ -168,12 +168,15 @@ def test_onnx_runtime_in_a_run_and_on_workers(prefer, tmp_path):
 
 
 @pytest.fixture
-def compiler(device, prefer, monkeypatch):
+def compilable(device):
+    return device if device.type == "cuda" else torch.device("cpu")
+
+
+@pytest.fixture
+def compiler(compilable, prefer, monkeypatch):
     """Prefer the compiled module. Only CUDA builds real kernels, since that takes a minute."""
-    if device.type not in ("cpu", "cuda"):
-        pytest.skip("torch cannot compile for this device.")
     prefer(lambda forward: hasattr(forward.model, "_orig_mod"))
-    monkeypatch.setattr(shortcuts, "COMPILED_RUN", {device.type: 1e4 * MULTIPLICATIONS})
+    monkeypatch.setattr(shortcuts, "COMPILED_RUN", {compilable.type: 1e4 * MULTIPLICATIONS})
     torch.compiler.reset()
 
     def build_with(backend):
@@ -182,15 +185,16 @@ def compiler(device, prefer, monkeypatch):
     return build_with
 
 
-def test_a_very_long_run_is_compiled(device, compiler):
-    compiler("inductor" if device.type == "cuda" else "eager")
-    assert [taken(Network(), device, count)[0] for count in (9_999, 10_000)] == [None, "compiled"]
+def test_a_very_long_run_is_compiled(compilable, compiler):
+    compiler("inductor" if compilable.type == "cuda" else "eager")
+    names = [taken(Network(), compilable, count)[0] for count in (9_999, 10_000)]
+    assert names == [None, "compiled"]
 
 
 @pytest.mark.parametrize("graph", [lambda *inputs: 1 / 0, lambda *inputs: inputs])
-def test_a_compiler_that_fails_is_not_used(device, compiler, graph):
+def test_a_compiler_that_fails_is_not_used(compilable, compiler, graph):
     compiler(lambda *_: graph)
-    assert taken(Network(), device)[0] is None
+    assert taken(Network(), compilable)[0] is None
 
 
 def test_a_shortcut_that_fails_later_gives_way_to_the_module(device, prefer):

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from empirical._engine.ambient import GENERATOR_LOCK
+from empirical._engine.ambient import own_generators
 from empirical._errors import InputError, brief
 from empirical._inputs.model.layouts import Layout, build
 
@@ -76,7 +76,7 @@ class Unpacked:
                 f"with --weights {name}; in Python, pass it as model=."
             )
         try:
-            with GENERATOR_LOCK, torch.random.fork_rng(devices=[]):
+            with own_generators():
                 module = build(self.layout)
             module.load_state_dict(self.state())
         except (KeyError, RuntimeError) as error:

@@ -29,7 +29,7 @@ from empirical._inputs.model.tuning import same_scores
 
 # The multiplications in a run that repay the search: about 20 s on one core of a CPU.
 LONG_RUN = {"cpu": 5e11, "other": 1e14}
-# Compiling takes about a minute. At 20 trillion multiplications a second, these take eight.
+# The multiplications that repay a minute of compiling: eight minutes at 20 trillion a second.
 COMPILED_RUN = {"cuda": 1e16}
 # A smaller gain may be noise, and then two runs would choose differently.
 _LEAST_GAIN = 1.05
@@ -200,7 +200,7 @@ def _in_onnx_runtime(forward: Forward, example: Tensor) -> Forward:
 
     rows, graph = len(example), io.BytesIO()
     # The exporter has no switch for the log in which it prints the whole graph if it fails.
-    silence = mock.patch.object(torch._C, "_jit_onnx_log")
+    silence = mock.patch.object(torch._C, "_jit_onnx_log", create=True)
     with _EXPORTING, silence, warnings.catch_warnings(action="ignore"):
         torch.onnx.export(_Scores(forward, rows).eval(), (example,), graph, dynamo=False)  # type: ignore[arg-type]
     fixed = replace(forward, fewest_rows=rows, most_rows=rows, method="__call__", place=None)
