@@ -17,7 +17,7 @@ from empirical._engine.bases import Basis
 from empirical._errors import InputError, MeasurementWarning
 from empirical._inputs.bounds import fitted_bounds
 from empirical._inputs.coded import with_coded_columns
-from empirical._inputs.data.labels import are_imagenet_ids, encode_labels, places_among
+from empirical._inputs.data.labels import encode_labels, imagenet_numbers, places_among
 from empirical._inputs.data.source import (
     LARGEST_DIMENSION,
     Source,
@@ -186,8 +186,8 @@ def prepare(
     else:
         if classifier.convention.names:
             raw = np.array(label_names(raw)).reshape(raw.shape)
-        elif classes is None and raw.dtype.kind == "U" and are_imagenet_ids(source.classes):
-            raw = np.searchsorted(sorted(source.classes or ()), raw)
+        elif (numbers := imagenet_numbers(raw, source.classes, names, count)) is not None:
+            raw = numbers
             notes.append("The thousand WordNet ids are read as ImageNet's classes.")
         try:
             codes, encoded_names = encode_labels(raw, indices, names, count)
@@ -442,8 +442,7 @@ def _warn_of_other_order(
         return
     with suppress(InputError):  # A name is ambiguous.
         by_name = np.array(places_among(own, names))[codes]
-        differs = None not in by_name and (by_name != codes).any()
-        if differs and (by_name == predicted).sum() >= (codes == predicted).sum():
+        if (by_name == predicted).sum() > (codes == predicted).sum():
             warnings.warn(
                 f"The data set lists its classes as {listed(own)}, and the model as "
                 f"{listed(names)}. The labels are read as the model's numbers, which is probably "

@@ -60,6 +60,17 @@ def test_imagenet_s_folders_are_read_in_the_order_of_their_ids(tmp_path):
     model.config = SimpleNamespace(id2label={k: f"thing {k}" for k in range(1000)})
     source = read_images(tmp_path, Framing()).only(np.array([3, 998]))
     assert prepare(model, source, None, {}).labels.tolist() == [3, 998]
+    assert prepare(model, source, ["thing 5", "thing 1"], {}).labels.tolist() == [5, 1]
+    model.config.id2label = dict(enumerate(source.classes[::-1]))
+    assert prepare(model, source, None, {}).labels.tolist() == [996, 1]
+
+
+@pytest.mark.parametrize("classes", [{"a": 0, "b": 1}, np.array(["a", "b"]), 2, ["1,2-x", "1,3-y"]])
+def test_numbers_as_labels_stand_whatever_a_data_set_calls_its_classes(classes):
+    data = TensorDataset(torch.eye(2), torch.tensor([0, 1]))
+    data.classes = classes
+    for model in (named_model(), nn.Linear(2, 2)):
+        assert prepare(model, data, None, {}).labels.tolist() == [0, 1]
 
 
 def test_a_pipeline_that_scales_its_own_pixels_gets_bytes():

@@ -12,6 +12,8 @@ import pandas as pd
 from empirical._errors import InputError
 from empirical._inputs.data.source import listed
 
+_WORDNET_ID = re.compile(r"n\d{8}")
+
 
 def encode_labels(
     raw: np.ndarray, indices: np.ndarray, classes: Sequence[Any] | None, count: int | None
@@ -51,10 +53,19 @@ def encode_labels(
     return _in_range(numbers, indices, count), classes
 
 
-def are_imagenet_ids(names: Sequence[Any] | None) -> bool:
-    """Whether these are a thousand WordNet ids, whose sorted order is that of ImageNet's models."""
-    is_id = [bool(re.fullmatch(r"n\d{8}", str(name))) for name in names or ()]
-    return len(is_id) == 1000 and all(is_id)
+def imagenet_numbers(
+    raw: np.ndarray, ids: Sequence[Any] | None, names: Sequence[Any] | None, count: int | None
+) -> np.ndarray | None:
+    """The labels' places among a thousand WordNet ``ids``, which is how ImageNet's models count.
+
+    It is None for any other labels, and if the model's own ``names`` include such ids.
+    """
+    if ids is None or not len(ids) == count == 1000 or raw.dtype.kind != "U":
+        return None
+    is_named = names is not None and any(_WORDNET_ID.match(str(name)) for name in names)
+    if is_named or not all(_WORDNET_ID.fullmatch(str(name)) for name in ids):
+        return None
+    return np.searchsorted(sorted(ids), raw) if np.isin(raw, ids).all() else None
 
 
 def places_among(names: Sequence[Any], classes: Sequence[Any]) -> list[int | None]:
@@ -91,7 +102,8 @@ def _look_up(values: np.ndarray, numbers: np.ndarray | None, classes: Sequence[A
     # ImageNet's names are lists of synonyms. Any of them will do, but the first one counts most.
     whole, first, plain_first, plain_any = (defaultdict[str, set[int]](set) for _ in range(4))
     for code, name in enumerate(map(str, classes)):
-        synonyms = name.split(",")
+        # A label that is a number does not stand for a name such as "1,3-butadiene".
+        synonyms = name.split(",") if numbers is None else [name]
         whole[name].add(code)
         first[synonyms[0]].add(code)
         plain_first[_plain(synonyms[0])].add(code)

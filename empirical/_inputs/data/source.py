@@ -1,7 +1,7 @@
 """Data that can be read a few points at a time, and the objects in memory that become it."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -319,9 +319,10 @@ def _from_dataset(dataset: Any) -> Source:
         return from_array(np.empty((0, 1)))
     first = dataset[0]
     labels = None if _split_item(first)[1] is None else reader(1, "labels")
-    if isinstance(classes := getattr(dataset, "classes", None), list):
+    classes = None
+    if isinstance(named := getattr(dataset, "classes", None), Collection):
         # torchvision's ImageNet names each class by a tuple of synonyms.
-        classes = [", ".join(map(str, name)) if type(name) is tuple else name for name in classes]
+        classes = [", ".join(map(str, name)) if type(name) is tuple else name for name in named]
     return Source(len(dataset), reader(0, "inputs"), labels, classes, notes=_item_notes(first))
 
 
