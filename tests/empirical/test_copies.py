@@ -92,9 +92,8 @@ class Tapped(Plain):
         lambda model: partial(Tapped.store, model),
         lambda model: lambda *arguments: model.store(*arguments),
         lambda model: lambda _layer, _inputs, output, own=model: own.store(output),
-        lambda model: eval("lambda *arguments: model.store(*arguments)", {"model": model}),
     ],
-    ids=["method", "partial", "closure", "default", "global"],
+    ids=["method", "partial", "closure", "default"],
 )
 def test_a_hook_serves_our_copy(hook_for, earlier_call):
     model = Tapped(hook_for)
@@ -107,6 +106,15 @@ def test_a_hook_serves_our_copy(hook_for, earlier_call):
     assert model.features["scores"] is scores
 
 
+def test_a_hook_that_reaches_the_original_through_a_global_is_refused():
+    model = Tapped(lambda own: eval("lambda *arguments: own.store(*arguments)", {"own": own}))
+    model.forward = lambda x: model.layer(x) + model.features["scores"]
+    model(torch.ones(1, 4))
+    with pytest.raises(InputError, match="A copy of the module gives other scores"):
+        empirical.boundary_distance(model, POINTS[:1])
+    assert all(part.training for part in model.modules())
+
+
 def test_a_layer_behind_a_patched_forward_is_compressed():
     model = Plain()
     old = model.forward
@@ -116,13 +124,18 @@ def test_a_layer_behind_a_patched_forward_is_compressed():
     torch.testing.assert_close(patched(points), plain(2 * points))
 
 
-def test_modules_that_our_copy_cannot_run_are_told_why():
+def test_sparse_weights_are_refused():
     (model := Plain()).layer.weight = nn.Parameter(torch.eye(2, 4).to_sparse())
     with pytest.raises(InputError, match="sparse weights"):
         empirical.boundary_distance(model, POINTS[:1])
+
+
+def test_a_module_that_casts_its_inputs_stays_in_half_precision():
     (model := Plain().half()).register_forward_pre_hook(lambda _model, inputs: inputs[0].half())
-    with pytest.raises(InputError, match="cast to half"), pytest.warns(MeasurementWarning):
-        empirical.boundary_distance(model, POINTS[:1])
+    with pytest.warns(MeasurementWarning, match="computes in half precision"):
+        half = empirical.boundary_distance(model, POINTS[:1], steps=8).table["distance"]
+    single = empirical.boundary_distance(Plain(), POINTS[:1], steps=8).table["distance"]
+    np.testing.assert_allclose(half, single, rtol=0.02)
 
 
 def test_an_unused_head_beside_a_frozen_backbone_can_be_trained():
@@ -196,6 +209,8 @@ def test_a_worker_that_lacks_a_run_time_setting_is_refused(tmp_path, monkeypatch
         for model in (walls.logit, walls.label, walls.chance):
             with pytest.raises(InputError, match="other scores on a worker"):
                 distance(model)
+        with pytest.raises(InputError, match="other scores on a worker"):
+            distance(walls.label, inputs=np.array([[120.0, 5e6]]))
         monkeypatch.setenv("WALL", "140")
         with pytest.raises(InputError, match="On a worker, the model raised KeyError"):
             distance(walls.configured)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -15,10 +16,11 @@ from empirical._engine.bases import Bounds
 from empirical._engine.devices import choose_device, full_precision, narrowed_to, there_or_on_cpu
 from empirical._errors import InputError, MeasurementWarning, brief
 from empirical._inputs.model import likelihoods
-from empirical._inputs.model.calling import Layout, find_forward, notes_on
+from empirical._inputs.model.calling import Layout, ShapeMismatchError, find_forward, notes_on
 from empirical._inputs.model.classifier import Classifier, Usage
 from empirical._inputs.model.copies import buffers_guarded, private_copy, weight_dtype
 from empirical._inputs.model.exported import ExportedModel
+from empirical._inputs.model.fidelity import check_copy
 from empirical._inputs.model.foreign import (
     Decoder,
     OnnxModel,
@@ -101,7 +103,7 @@ def _adapt_on(
     points = narrowed_to(torch.tensor(sample.reshape(len(sample), -1)), device)
     # What a model says of overflow at wide probes is no concern of the user's.
     with buffers_guarded(function), np.errstate(all="ignore"):
-        forward = find_forward(given, points, options.layout, options.batch_size)
+        forward = _forward_for(model, given, points, options)
         offer = offer_of(forward, points, options.scores, options.output)
         trial = _TRIAL_BATCH
         if isinstance(function, ScikitModel | TableFunction):
@@ -117,7 +119,9 @@ def _adapt_on(
             reading.notes.append(likelihoods.NOTE)
             if likelihoods.nearly_underflow(near):
                 _warn(likelihoods.UNDERFLOW)
-    if {forward.dtype, near.scores.dtype} & set(_HALF_PRECISION):
+    check_copy(model, classifier, near)
+    weights = weight_dtype(forward.model) if isinstance(forward.model, nn.Module) else None
+    if {forward.dtype, near.scores.dtype, weights} & set(_HALF_PRECISION):
         _warn(
             "The model computes in half precision. Rounding makes ties, which count as errors, "
             "and raises ψ; pass it in float32 if you can."
@@ -139,6 +143,26 @@ def _warn(message: str) -> None:
     warnings.warn(message, MeasurementWarning, stacklevel=5)
 
 
+def _forward_for(
+    model: Any, given: Forward, points: torch.Tensor, options: ModelOptions
+) -> Forward:
+    """Weights in half precision are widened, unless the module casts its inputs to suit them."""
+    find = partial(find_forward, points=points, layout=options.layout, rows=options.batch_size)
+    if not isinstance(model, nn.Module) or weight_dtype(model) not in _HALF_PRECISION:
+        return find(given)
+    try:
+        forward = find(given)
+    except ShapeMismatchError:
+        with suppress(InputError):
+            return find(replace(given, model=private_copy(model, points.device, widens=False)))
+        raise
+    _warn(
+        f"The weights are {weight_dtype(model)}, where rounding makes ties between classes. They "
+        "are evaluated in float32, so those ties are not counted."
+    )
+    return forward
+
+
 def _as_function(
     model: Any, sample: np.ndarray, device: torch.device, decode: Decoder | None
 ) -> tuple[Any, torch.dtype]:
@@ -146,11 +170,6 @@ def _as_function(
     if isinstance(model, torch.export.ExportedProgram):
         model = ExportedModel.of(model)
     if isinstance(model, nn.Module):
-        if weight_dtype(model) in _HALF_PRECISION:
-            _warn(
-                f"The weights are {weight_dtype(model)}, where rounding makes ties between "
-                "classes. They are evaluated in float32, so those ties are not counted."
-            )
         module = private_copy(model, device)
         return module, weight_dtype(module) or dtype
     if hasattr(model, "get_inputs") and hasattr(model, "run"):

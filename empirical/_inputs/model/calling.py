@@ -1,7 +1,6 @@
 """Find out by trial how a model wants to be called."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
@@ -55,12 +54,6 @@ def find_forward(
     if not isinstance(given.model, torch.nn.Module):
         # A function for numpy arrays has no useful complaint about tensors.
         telling = next((error for error in failures if "Tensor" not in str(error)), telling)
-    elif re.search(r"\b(Half|BFloat16)\b", str(telling)):
-        raise InputError(
-            f"The model fails with its weights in float32, in which it is measured. It said: "
-            f"{brief(telling).rstrip('.')}. Remove its own cast to half precision, or pass a "
-            "function that calls the model in eval mode."
-        ) from telling
     raise ShapeMismatchError(
         f"The model fails on points of shape {given.point_shape}{_expected(given.model)}, with "
         f"values from {points.min():.4g} to {points.max():.4g}, also one at a time and with "

@@ -15,11 +15,11 @@ from torch import nn
 from empirical._engine.devices import move
 from empirical._errors import InputError
 from empirical._inputs.model.architectures import STREAMLINED
-from empirical._inputs.model.rebinding import rebind_functions
+from empirical._inputs.model.rebinding import function_keys, rebind_functions
 
 
-def private_copy(module: nn.Module, device: torch.device) -> nn.Module:
-    """The module in eval mode, frozen, on the device, in at least single precision."""
+def private_copy(module: nn.Module, device: torch.device, *, widens: bool = True) -> nn.Module:
+    """The module in eval mode, frozen, on the device, by default in at least single precision."""
     if any(map(nn.parameter.is_lazy, module.parameters())):
         raise InputError("The model has lazy layers with no weights yet. Train it, or load some.")
     if any(p.layout != torch.strided for p in module.parameters()):
@@ -44,17 +44,18 @@ def private_copy(module: nn.Module, device: torch.device) -> nn.Module:
     for parameter in clone.parameters():
         parameter.requires_grad_(False)
         parameter.grad = None
-    if weight_dtype(clone) in (torch.float16, torch.bfloat16):
+    if widens and weight_dtype(clone) in (torch.float16, torch.bfloat16):
         clone.float()
     return move(clone, device)
 
 
 def _copy_structure(module: nn.Module, memo: dict[int, Any]) -> nn.Module:
-    """Copy submodules, parameters and buffers; share every other attribute."""
+    """Copy submodules, parameters, buffers and containers of functions; share the rest."""
     if id(module) in memo:
         return memo[id(module)]
     clone = memo[id(module)] = object.__new__(type(module))
-    vars(clone).update(vars(module))
+    for name, value in vars(module).items():
+        vars(clone)[name] = copy.copy(value) if function_keys(value) else value
     clone._parameters = copy.deepcopy(module._parameters, memo)
     clone._buffers = copy.deepcopy(module._buffers, memo)
     clone._modules = {
