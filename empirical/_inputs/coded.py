@@ -4,6 +4,7 @@ The least move makes such a value unknown, so the column must stay fixed.
 """
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ import pandas as pd
 
 from empirical._engine.arrays import Integers, blocks, evenly_spaced
 from empirical._inputs.data.source import Source, decoded, in_order_of
-from empirical._inputs.model.foreign import ScikitModel
+from empirical._inputs.model.foreign import ScikitModel, declared_categories, is_estimator
 
 _ROWS, _CHUNK_ROWS = 32, 4096
 # Wider data, such as counts of words, would take too long to scan for rare values.
@@ -21,20 +22,38 @@ _MOST_SCANNED_COLUMNS = 1024
 _NUDGE, _JUMP = 1e-6, 1e-4
 
 
-def with_coded_columns(source: Source, estimator: Any) -> Source:
+def with_coded_columns(source: Source, model: Any) -> Source:
+    """The columns that the model declares as categories, and those that nudges reveal."""
+    if declared := declared_categories(model):
+        first = source.points(np.array([0]))
+        if first.ndim == 2 and first.shape[1] > max(declared):
+            is_text = np.broadcast_to(source.is_category, first.shape[1])
+            source = _held_fixed(source, [k for k in declared if not is_text[k]])
+    return _held_fixed(source, _revealed(source, model)) if is_estimator(model) else source
+
+
+def _names(source: Source) -> Sequence[str]:
+    return source.columns or [f"feature {k}" for k in range(source.points(np.array([0])).shape[1])]
+
+
+def _revealed(source: Source, estimator: Any) -> list[int]:
     rows = source.points(evenly_spaced(source.count, _ROWS)).astype(np.float64)
     if rows.ndim != 2 or (source.divisor or 1) > 1:
-        return source
+        return []
     if rows.shape[1] <= _MOST_SCANNED_COLUMNS:
         rows = _with_rare_values(rows, source)
-    names = source.columns or [f"feature {k}" for k in range(rows.shape[1])]
+    names = _names(source)
     model = ScikitModel(estimator, lambda points: decoded(points, names, source.categories))
     is_whole = ((rows == rows.round()) | np.isnan(rows)).all(axis=0) & ~source.is_category
     if not is_whole.any() or (scores := _scores(model, rows)) is None:
-        return source
-    if not (coded := _coded(model, rows, scores, np.flatnonzero(is_whole))):
-        return source
+        return []
+    return _coded(model, rows, scores, np.flatnonzero(is_whole))
 
+
+def _held_fixed(source: Source, coded: list[int]) -> Source:
+    if not coded:
+        return source
+    names = _names(source)
     whole = in_order_of(source.whole or source, source.columns)
     parts = [whole.points(part)[:, coded] for part in blocks(whole.count, _CHUNK_ROWS)]
     values = [np.unique(column) for column in np.concatenate(parts).T]
@@ -45,7 +64,9 @@ def with_coded_columns(source: Source, estimator: Any) -> Source:
             points[:, k] = np.searchsorted(known, points[:, k])
         return points
 
-    categories = {names[k]: pd.Series(known) for k, known in zip(coded, values, strict=True)}
+    # CatBoost refuses a category that is a float.
+    exact = (known if (known % 1).any() else known.astype(np.int64) for known in values)
+    categories = {names[k]: pd.Series(known) for k, known in zip(coded, exact, strict=True)}
     return replace(source, read=read, columns=names, categories={**source.categories, **categories})
 
 

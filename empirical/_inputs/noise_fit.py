@@ -251,6 +251,18 @@ def _deviations(source: Source, size: int) -> Floats:
     return np.sqrt((square - mean**2).clip(0))
 
 
+def warn_of_intercept(source: Source) -> None:
+    """statsmodels and patsy give the intercept a column of ones, under one of these names."""
+    for k, name in enumerate(source.columns or ()):
+        if name in ("const", "Intercept") and source.points(np.array([0]))[0, k] == 1:
+            warnings.warn(
+                f"The column {name!r} looks like an intercept, and round noise moves it too. To "
+                "keep it fixed, list the other columns in noise=empirical.Noise.masked(columns).",
+                MeasurementWarning,
+                stacklevel=4,
+            )
+
+
 def warn_of_uneven_spreads(source: Source, shape: Shape) -> None:
     """Features that are mostly constant, such as the rim of a flattened image, do not count."""
     whole = _whole(source)

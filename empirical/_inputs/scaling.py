@@ -29,13 +29,13 @@ def scaled_for(source: Source, model: Any, options: ModelOptions) -> Source:
         return _as_bytes(source) if options.scale_bytes else source
     given = {"bounds": options.bounds, "mean": options.mean, "std": options.std}
     wide = [name for name, v in given.items() if v and _largest(v) >= _BEYOND_UNIT_RANGE]
-    is_doubtful, is_module = False, isinstance(model, nn.Module)
+    is_doubtful = False
     if options.scale_bytes is not None:
         scales, reason = options.scale_bytes, ""
     elif wide:
         scales, reason = False, f", because of {wide[0]}"
-    elif getattr(getattr(model, "image_processor", None), "do_rescale", False) and not is_module:
-        scales, reason = False, ", because the pipeline scales them itself"
+    elif _scales_its_inputs(model):
+        scales, reason = False, ", because the model scales them itself"
     elif is_estimator(model) and not any(given.values()):
         response = _response_in_unit_range(ScikitModel(model), source)
         scales, reason = response >= 1, ", which is how the model seems to have been fitted"
@@ -53,6 +53,16 @@ def scaled_for(source: Source, model: Any, options: ModelOptions) -> Source:
         if is_doubtful:
             warnings.warn(note, MeasurementWarning, stacklevel=4)
     return replace(source, divisor=source.full_scale if scales else 1).noting([note])
+
+
+def _scales_its_inputs(model: Any) -> bool:
+    """Whether it is a Hugging Face pipeline, or a Keras model with a layer for that."""
+    if getattr(getattr(model, "image_processor", None), "do_rescale", False):
+        return not isinstance(model, nn.Module)
+    if type(model).__name__ == "Rescaling":
+        return bool(np.max(getattr(model, "scale", 1)) < 1 / _BEYOND_UNIT_RANGE)
+    layers = getattr(model, "layers", None)
+    return isinstance(layers, list) and any(map(_scales_its_inputs, layers))
 
 
 def _largest(values: Any) -> float:

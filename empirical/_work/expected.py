@@ -22,7 +22,7 @@ _ADVICE = (
 
 @dataclass(frozen=True)
 class Expected:
-    """The original's responses to each group of probes round a centre."""
+    """The original's responses to each group of probes. Most of them lie round the centre."""
 
     centre: np.ndarray
     responses: list[list[list[float]]]

@@ -26,7 +26,7 @@ from empirical._inputs.model.tokens import (
 )
 from empirical._inputs.model.tuning import choose_batch_size, speed_up
 from empirical._inputs.noise import Noise
-from empirical._inputs.noise_fit import fit_noise, warn_of_uneven_spreads
+from empirical._inputs.noise_fit import fit_noise, warn_of_intercept, warn_of_uneven_spreads
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import Problem, point_digests, prepare, time_an_evaluation
 
@@ -60,6 +60,7 @@ def prepare_with_noise(
     problem = prepare(model, inputs, labels, calling, holds_fixed=True, **choice)
     source, numeric = problem.source, ~np.broadcast_to(problem.source.is_category, problem.dim)
     if noise is None:
+        warn_of_intercept(source)
         warn_of_uneven_spreads(source, problem.point_shape)
     if source.categories:
         listed = ", ".join(map(repr, source.categories))

@@ -37,6 +37,7 @@ from empirical._inputs.model.foreign import (
     ScikitModel,
     TableFunction,
     fitted_columns,
+    is_booster,
     is_estimator,
 )
 from empirical._inputs.model.forward import ModelError
@@ -163,7 +164,7 @@ def prepare(
     if source.count == 0:
         raise InputError("There are no points to measure: the data are empty. Give at least one.")
     source = scaled_for(source, model, options)
-    if holds_fixed and is_estimator(model):
+    if holds_fixed and (is_estimator(model) or is_booster(model)):
         source = with_coded_columns(source, model)
     source, adapted = _adapt_to_table(model, source, labels, options)
     if labels is not None:
@@ -257,7 +258,7 @@ def _adapt_to_table(
     except InputError as error:
         if (
             source.columns is None
-            or not callable(model)
+            or is_estimator(model)
             or isinstance(model, torch.nn.Module | OnnxModel)
         ):
             raise

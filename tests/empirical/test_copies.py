@@ -106,13 +106,17 @@ def test_a_hook_serves_our_copy(hook_for, earlier_call):
     assert model.features["scores"] is scores
 
 
-def test_a_hook_that_reaches_the_original_through_a_global_is_refused():
+@pytest.mark.filterwarnings("ignore:The weights are")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_hook_that_reaches_the_original_through_a_global_is_refused(dtype):
     model = Tapped(lambda own: eval("lambda *arguments: own.store(*arguments)", {"own": own}))
     model.forward = lambda x: model.layer(x) + model.features["scores"]
-    model(torch.ones(1, 4))
-    with pytest.raises(InputError, match="A copy of the module gives other scores"):
+    model.to(dtype)(torch.ones(1, 4, dtype=dtype))
+    with pytest.raises(InputError, match="writes to the module through a global"):
         empirical.boundary_distance(model, POINTS[:1])
-    assert all(part.training for part in model.modules())
+    model.forward = model.layer.forward  # The hook now only keeps a record.
+    model.register_forward_hook(*model.layer._forward_hooks.values())
+    assert empirical.boundary_distance(model, POINTS[:1]).table["status"][0] == "ok"
 
 
 def test_a_layer_behind_a_patched_forward_is_compressed():

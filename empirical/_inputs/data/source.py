@@ -197,8 +197,10 @@ def refuse_text(source: Source) -> Source:
 
 def places_of(wanted: Sequence[str], names: Sequence[str]) -> list[Any]:
     """Each wanted name's position, or None. Without an exact match, case and spacing may differ."""
-    loose = {name.strip().lower(): k for k, name in enumerate(names)}
     exact = {name: k for k, name in enumerate(names)}
+    lower = {name.strip().lower(): k for k, name in enumerate(names)}
+    # LightGBM stores a name with underscores for its spaces.
+    loose = {name.replace(" ", "_"): k for name, k in lower.items()} | lower
     return [exact.get(name, loose.get(name.strip().lower())) for name in wanted]
 
 

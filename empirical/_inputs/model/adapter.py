@@ -18,14 +18,21 @@ from empirical._errors import InputError, MeasurementWarning, brief
 from empirical._inputs.model import likelihoods
 from empirical._inputs.model.calling import Layout, ShapeMismatchError, find_forward, notes_on
 from empirical._inputs.model.classifier import Classifier, Usage
-from empirical._inputs.model.copies import buffers_guarded, private_copy, weight_dtype
+from empirical._inputs.model.copies import (
+    HALF_PRECISION,
+    buffers_guarded,
+    private_copy,
+    weight_dtype,
+)
 from empirical._inputs.model.exported import ExportedModel
 from empirical._inputs.model.fidelity import check_copy
 from empirical._inputs.model.foreign import (
+    Booster,
     Decoder,
     OnnxModel,
     ScikitModel,
     TableFunction,
+    is_booster,
     is_estimator,
 )
 from empirical._inputs.model.forward import Forward, joined
@@ -35,7 +42,6 @@ from empirical._inputs.model.probes import Probes
 from empirical._inputs.model.readings import choose_reading, offer_of
 from empirical._inputs.model.tuning import choose_batch_size, same_scores, speed_up
 
-_HALF_PRECISION = (torch.float16, torch.bfloat16)
 _TRIAL_BATCH = 16
 # A pipeline takes about as long for a thousand rows as for one.
 _TABLE_BATCH = 1024
@@ -114,14 +120,14 @@ def _adapt_on(
         classifier, near = reading.classifier, reading.near
         _check_repeatable(classifier, near)
         _pad_lone_inputs(classifier, near)
+        check_copy(model, classifier.forward, near.points[-2:])
         if options.output is None and likelihoods.are_likelihoods(classifier, near):
             classifier.convention = replace(classifier.convention, are_likelihoods=True)
             reading.notes.append(likelihoods.NOTE)
             if likelihoods.nearly_underflow(near):
                 _warn(likelihoods.UNDERFLOW)
-    check_copy(model, classifier, near)
     weights = weight_dtype(forward.model) if isinstance(forward.model, nn.Module) else None
-    if {forward.dtype, near.scores.dtype, weights} & set(_HALF_PRECISION):
+    if {forward.dtype, near.scores.dtype, weights} & set(HALF_PRECISION):
         _warn(
             "The model computes in half precision. Rounding makes ties, which count as errors, "
             "and raises ψ; pass it in float32 if you can."
@@ -148,7 +154,7 @@ def _forward_for(
 ) -> Forward:
     """Weights in half precision are widened, unless the module casts its inputs to suit them."""
     find = partial(find_forward, points=points, layout=options.layout, rows=options.batch_size)
-    if not isinstance(model, nn.Module) or weight_dtype(model) not in _HALF_PRECISION:
+    if not isinstance(model, nn.Module) or weight_dtype(model) not in HALF_PRECISION:
         return find(given)
     try:
         forward = find(given)
@@ -176,6 +182,8 @@ def _as_function(
         return OnnxModel(model), dtype
     if is_estimator(model):
         return ScikitModel(model, decode), torch.float64
+    if is_booster(model):
+        model = Booster(model)
     if not callable(model) and callable(getattr(model, "predict", None)):
         model = model.predict
     if isinstance(model, type) or not callable(model):

@@ -12,7 +12,13 @@ from torch import nn
 from empirical._engine.memory import is_out_of_memory
 from empirical._errors import InputError, brief
 from empirical._inputs.model.copies import weight_dtype
-from empirical._inputs.model.foreign import INTEGER_INPUTS, OnnxModel, ScikitModel, TableFunction
+from empirical._inputs.model.foreign import (
+    INTEGER_INPUTS,
+    Booster,
+    OnnxModel,
+    ScikitModel,
+    TableFunction,
+)
 from empirical._inputs.model.forward import Forward
 from empirical._inputs.model.returned import NoScoresError, Place, Scores, arrays_in
 
@@ -114,7 +120,9 @@ def _kinds(given: Forward) -> list[tuple[torch.dtype, bool]]:
     both = [given.dtype, torch.float32 if given.dtype == torch.float64 else torch.float64]
     if isinstance(model, nn.Module):
         return [(dtype, False) for dtype in ([given.dtype] if weight_dtype(model) else both)]
-    if isinstance(model, ScikitModel | OnnxModel | TableFunction):
+    if isinstance(model, ScikitModel):  # One that wraps a network may take only float32.
+        return [(dtype, True) for dtype in both]
+    if isinstance(model, Booster | OnnxModel | TableFunction):
         return [(given.dtype, True)]
     return [*product(both, (False, True)), (torch.float16, False), (torch.bfloat16, False)]
 

@@ -17,6 +17,8 @@ from empirical._errors import InputError
 from empirical._inputs.model.architectures import STREAMLINED
 from empirical._inputs.model.rebinding import function_keys, rebind_functions
 
+HALF_PRECISION = (torch.float16, torch.bfloat16)
+
 
 def private_copy(module: nn.Module, device: torch.device, *, widens: bool = True) -> nn.Module:
     """The module in eval mode, frozen, on the device, by default in at least single precision."""
@@ -44,7 +46,7 @@ def private_copy(module: nn.Module, device: torch.device, *, widens: bool = True
     for parameter in clone.parameters():
         parameter.requires_grad_(False)
         parameter.grad = None
-    if widens and weight_dtype(clone) in (torch.float16, torch.bfloat16):
+    if widens and weight_dtype(clone) in HALF_PRECISION:
         clone.float()
     return move(clone, device)
 

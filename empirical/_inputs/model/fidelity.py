@@ -1,66 +1,49 @@
-"""Check that our copy of a module gives the scores of the user's own."""
+"""Refuse a copy of a module that reads a stale value, because a hook writes to the original."""
 
-import copy
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import nn
 
 from empirical._errors import InputError
-from empirical._inputs.model.classifier import Classifier
-from empirical._inputs.model.copies import weight_dtype
-from empirical._inputs.model.probes import Probes
-from empirical._inputs.model.rebinding import containers_of, held_functions
+from empirical._inputs.model.forward import Forward
 from empirical._inputs.model.tuning import same_scores
 
-# Otherwise one thread could save the eval mode that another has set, and leave the module in it.
-_BORROWING = threading.Lock()
 
+@torch.no_grad()
+def check_copy(original: Any, forward: Forward, points: torch.Tensor) -> None:
+    """Call the copy, give it whatever that call wrote to the original, and call it again.
 
-def check_copy(original: Any, classifier: Classifier, near: Probes) -> None:
-    """Only a function, such as a hook, can lead from the copy back to the original."""
-    if not isinstance(original, nn.Module) or not held_functions(original):
+    The scores stay the same if the hook only keeps a record. The original is never called.
+    """
+    if not isinstance(original, nn.Module) or not isinstance(forward.model, nn.Module):
         return
-    forward = classifier.forward
-    # Widening changes the scores too, and another method may change the module for good.
-    if weight_dtype(original) != forward.dtype or forward.method != "__call__":
-        return
-    device = next(original.parameters()).device
-    own = replace(classifier, forward=replace(forward, model=original), device=device)
-    try:
-        with _BORROWING, _borrowed(original):
-            scores = own.raw_scores(near.points.to(device))
-    except InputError:  # It may run only on the device to which the copy was moved.
-        return
-    if not same_scores(scores, near.scores):
+    stores = _stores(original)
+    before = {path: dict(store) for path, store in stores.items()}
+    scores, own = forward(points), _stores(forward.model)
+    written = [
+        (path, key)
+        for path in stores.keys() & own.keys()
+        for key, value in list(stores[path].items())
+        if value is not before[path].get(key) and own[path] is not stores[path]
+    ]
+    for path, key in written:
+        own[path][key] = stores[path][key]
+    if written and not same_scores(forward(points), scores):
         raise InputError(
-            "A copy of the module gives other scores than the module itself, probably because a "
-            "hook reaches the module through a global. Make the hook a method of the module, or "
-            "call .eval() and pass a function that calls the module."
+            "A hook writes to the module through a global name, so a copy of the module would "
+            "read an old value. Make the hook a method of the module, or call .eval() and pass a "
+            "function that calls the module."
         )
 
 
-@contextmanager
-def _borrowed(module: nn.Module) -> Iterator[None]:
-    """Put the module in eval mode, and afterwards put back its mode and what a call has stored."""
-    saved = [(container, copy.copy(container)) for container in containers_of(module)]
-    modes = {part: part.training for part in module.modules()}
-    try:
-        # Some layers change their weights in eval(), which could not be undone here.
-        for part in modes:
-            part.training = False
-        yield
-    finally:
-        for part, mode in modes.items():
-            part.training = mode
-        for container, before in saved:
-            if isinstance(container, list):
-                container[:] = before
-                continue
-            for key in container.keys() - before.keys():
-                del container[key]
-            for key in (k for k in before if k not in container or container[k] is not before[k]):
-                container[key] = before[key]
+def _stores(module: nn.Module) -> dict[tuple[str, str], dict[Any, Any]]:
+    """The attributes of each layer, and of each dictionary or helper object that it holds."""
+    stores = {}
+    for name, part in module.named_modules():
+        stores[name, ""] = vars(part)
+        for attribute, value in vars(part).items():
+            store = value if isinstance(value, dict) else getattr(value, "__dict__", None)
+            if isinstance(store, dict):
+                stores[name, attribute] = store
+    return stores

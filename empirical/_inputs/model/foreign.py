@@ -1,6 +1,7 @@
 """Models of other libraries, as functions of a numpy batch."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partialmethod
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 
 from empirical._errors import InputError, brief, import_extra
 from empirical._inputs.model.outputs import Output
+from empirical._inputs.model.returned import NoScoresError
 
 INTEGER_INPUTS = (
     "The model takes integer inputs, but Brownian motion needs real ones. Put the noise on the "
@@ -30,9 +32,46 @@ def is_estimator(model: Any) -> bool:
     )
 
 
-def fitted_columns(estimator: Any) -> list[str]:
+def is_booster(model: Any) -> bool:
+    """Whether it is XGBoost's or LightGBM's own kind of model, and not a scikit-learn wrapper."""
+    is_lightgbm = hasattr(model, "feature_name") and hasattr(model, "dump_model")
+    return is_lightgbm or hasattr(model, "inplace_predict")
+
+
+def fitted_columns(model: Any) -> list[str]:
     """The names of the columns on which it was fitted, if it has any."""
-    return [str(name) for name in getattr(estimator, "feature_names_in_", ())]
+    names = getattr(model, "feature_names_in_", None)
+    if names is None and hasattr(model, "get_cat_feature_indices"):  # CatBoost's.
+        names = list(model.feature_names_ or ())
+        names = None if names == [str(k) for k in range(len(names))] else names
+    if names is None and hasattr(model, "inplace_predict"):  # XGBoost's.
+        names = model.feature_names
+    return [] if names is None else [str(name) for name in names]
+
+
+def declared_categories(model: Any) -> list[int]:
+    """The positions of the columns that CatBoost, LightGBM or XGBoost reads as categories."""
+    model = getattr(model, "best_estimator_", model)
+    if hasattr(model, "get_cat_feature_indices"):
+        return list(model.get_cat_feature_indices()) if model.feature_names_ else []
+    with suppress(AttributeError, ValueError):  # It is of another kind, or is not fitted.
+        model = model.get_booster() if hasattr(model, "get_booster") else model.booster_
+    if not is_booster(model):
+        return []
+    if hasattr(model, "inplace_predict"):
+        return [k for k, kind in enumerate(model.feature_types or ()) if kind == "c"]
+    dump = model.dump_model(num_iteration=1)
+    known = {name for name, facts in dump["feature_infos"].items() if facts["values"]}
+    return [k for k, name in enumerate(dump["feature_names"]) if name in known]
+
+
+@dataclass(frozen=True)
+class Booster:
+    model: Any
+
+    def __call__(self, inputs: Any) -> np.ndarray:
+        """XGBoost's ``predict`` takes only its own kind of matrix."""
+        return getattr(self.model, "inplace_predict", self.model.predict)(inputs)
 
 
 class ScikitModel:
@@ -40,7 +79,7 @@ class ScikitModel:
 
     def __init__(self, estimator: Any, decode: Decoder | None = None) -> None:
         kind = type(estimator).__name__
-        if not hasattr(estimator, "classes_"):
+        if getattr(estimator, "classes_", None) is None or not len(estimator.classes_):
             raise InputError(
                 f"This {kind} is not a fitted classifier: it has no classes_. Call fit first, or "
                 "pass a function that turns its predictions into classes."
@@ -65,7 +104,8 @@ class ScikitModel:
 
     def _ask(self, method: str, inputs: np.ndarray) -> np.ndarray:
         if self.decode:
-            table = self.decode(inputs) if self.columns else self.decode(inputs).to_numpy()
+            frame = self.decode(inputs)
+            table = frame.set_axis(self.columns, axis=1) if self.columns else frame.to_numpy()
         else:
             table = pd.DataFrame(inputs, columns=self.columns) if self.columns else inputs
         return getattr(self.estimator, method)(table)
@@ -75,6 +115,13 @@ class ScikitModel:
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         labels = self._ask("predict", inputs)
+        if np.asarray(labels).dtype.kind == "f" and not self.outputs:
+            values = np.ravel(labels)
+            if ((values % 1 > 0) & ~np.isin(values, self.classes)).any():
+                raise NoScoresError(
+                    f"The predict method of this {type(self.estimator).__name__} returns scores, "
+                    "not classes. Pass model.predict as the model."
+                )
         if np.prod(np.shape(labels)[1:]) > 1:
             raise self._several_labels(type(self.estimator).__name__)
         codes = pd.Index(self.classes).get_indexer(np.ravel(labels))

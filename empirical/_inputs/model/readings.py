@@ -88,7 +88,8 @@ def offer_of(
 def _predict_method(forward: Forward, points: torch.Tensor) -> Forward | None:
     """A callable model's ``predict``, if it takes the same inputs and returns labels."""
     model = forward.model
-    if not hasattr(model, "predict"):
+    # Keras's returns the same scores, and prints a progress bar at each call.
+    if not hasattr(model, "predict") or hasattr(model, "predict_on_batch"):
         return None
     if isinstance(model, torch.nn.Module):  # Many a predict ends by turning training mode on.
         model = private_copy(model, points.device)

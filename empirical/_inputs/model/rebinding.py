@@ -4,7 +4,6 @@
 while the copy went on reading an old value. Globals are left alone, because other code shares them.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from types import CellType, FunctionType, MethodType
@@ -16,18 +15,6 @@ Copies = dict[int, Any]
 """From the id of each original object to its copy, as in the memo of ``copy.deepcopy``."""
 
 
-def containers_of(module: nn.Module) -> Iterator[Any]:
-    """Each layer's dictionary of attributes, and the dictionaries and lists among those."""
-    for attributes in map(vars, module.modules()):
-        yield attributes
-        yield from (value for value in attributes.values() if isinstance(value, dict | list))
-
-
-def held_functions(module: nn.Module) -> list[tuple[Any, Any]]:
-    """The container and the key of each."""
-    return [(each, key) for each in containers_of(module) for key in function_keys(each)]
-
-
 def function_keys(container: Any) -> list[Any]:
     """Where a dictionary or a list holds functions. Any other object holds none."""
     if isinstance(container, list):
@@ -37,9 +24,11 @@ def function_keys(container: Any) -> list[Any]:
 
 
 def rebind_functions(clone: nn.Module, copies: Copies) -> None:
-    for container, key in held_functions(clone):
-        if (new := _rebound(container[key], copies)) is not container[key]:
-            container[key] = new
+    for attributes in map(vars, clone.modules()):
+        for container in (attributes, *attributes.values()):
+            for key in function_keys(container):
+                if (new := _rebound(container[key], copies)) is not container[key]:
+                    container[key] = new
 
 
 def _rebound(value: Any, copies: Copies) -> Any:

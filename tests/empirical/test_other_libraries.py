@@ -1,0 +1,114 @@
+"""Models of libraries that the tests do not install, imitated by their attributes and habits.
+
+Each has the boundary a + g = 3, so with g fixed the distance from a row is 3 − a − g.
+"""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import empirical
+from empirical import InputError, MeasurementWarning
+
+TABLE = pd.DataFrame({"a": [0.5, 0.25], "g": [1, 2]})
+EXACT = [1.5, 0.75]
+
+
+def logit(table):
+    values = np.asarray(table, float)
+    return values[:, 0] + np.floor(values[:, 1]) - 3
+
+
+def distances(model, table=TABLE, **options):
+    return empirical.boundary_distance(model, table, steps=8, **options).table["distance"].tolist()
+
+
+class Estimator:
+    classes_ = (0, 1)
+
+    def decision_function(self, table):
+        return logit(table)
+
+    def predict(self, table):
+        return (self.decision_function(table) > 0).astype(int)
+
+
+class CatBoost(Estimator):
+    feature_names_ = ("a", "g")
+
+    def get_cat_feature_indices(self):
+        return [1]
+
+    def decision_function(self, table):
+        assert table["g"].dtype.kind == "i"
+        return logit(table)
+
+
+class LightBooster:
+    feature_name, predict = None, staticmethod(logit)
+
+    def dump_model(self, num_iteration):
+        facts = {"a": {"values": []}, "g": {"values": [1, 2]}}
+        return {"feature_names": ["a", "g"], "feature_infos": facts}
+
+
+class LightGBM(Estimator):
+    booster_, feature_names_in_ = LightBooster(), ("first_a", "g")
+
+
+class XGBooster:
+    feature_names, feature_types, predict = ("a", "g"), ("q", "c"), None
+    inplace_predict = staticmethod(logit)
+
+
+class XGBoost(Estimator):
+    get_booster = XGBooster
+
+
+@pytest.mark.parametrize(
+    ("model", "table"),
+    [
+        (CatBoost(), TABLE[["g", "a"]]),
+        (CatBoost(), TABLE.to_numpy()),
+        (LightGBM(), TABLE.rename(columns={"a": "first a"})),
+        (LightBooster(), TABLE),
+        (XGBoost(), TABLE.to_numpy()),
+        (XGBooster(), TABLE[["g", "a"]]),
+    ],
+)
+def test_columns_are_matched_by_name_and_declared_categories_stay_fixed(model, table):
+    assert distances(model, table, output="logits") == pytest.approx(EXACT, rel=1e-3)
+
+
+def test_an_estimator_that_takes_only_single_precision():
+    class Skorch(Estimator):
+        def decision_function(self, table):
+            assert table.dtype == np.float32
+            return table[:, 0] - 2
+
+    assert distances(Skorch(), TABLE.to_numpy()) == pytest.approx([1.5, 1.75], rel=1e-3)
+
+
+def test_a_predict_that_returns_scores_is_not_read_as_abstaining():
+    with pytest.raises(InputError, match=r"returns scores, not classes\. Pass model\.predict"):
+        distances(SimpleNamespace(classes_=[0, 1], predict=logit))
+
+
+def test_a_fitted_formula_gets_a_table_and_its_intercept_is_warned_of():
+    result = SimpleNamespace(predict=lambda table: table.loc[:, "a"] - 2)
+    with pytest.warns(MeasurementWarning, match="'const' looks like an intercept"):
+        assert distances(result, TABLE.assign(const=1.0)) == pytest.approx([1.5, 1.75], rel=1e-3)
+
+
+def test_bytes_reach_a_layer_that_rescales_them():
+    class Rescaling:
+        scale = 1 / 255
+
+    def model(images):
+        return images[:, 0] * Rescaling.scale - 0.4
+
+    model.layers = [SimpleNamespace(layers=[Rescaling()])]
+    found = distances(model, np.uint8([[2, 0], [52, 0]]), output="logits")
+    assert found == pytest.approx([100, 50], rel=1e-3)
