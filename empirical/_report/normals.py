@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy import stats
 
 from empirical._errors import InputError
 from empirical._report.blocks import Block, Plot, Text, Words
@@ -92,7 +93,9 @@ def _draw(axes: Any, result: Measurement, place: int) -> None:
     values, errors = (each.ravel() for each in _at(result, place))
     top = np.argsort(-np.abs(values), kind="stable")[:_MOST_BARS]
     top = top[(values[top] != 0) | (errors[top] != 0)]
-    axes.barh(range(len(top)), values[top], xerr=1.96 * errors[top], color=BLUE)
+    # The largest entries may owe their size to their errors, so their intervals are wider.
+    quantile = stats.norm.isf(0.025 * _MOST_BARS / max(int((errors > 0).sum()), _MOST_BARS))
+    axes.barh(range(len(top)), values[top], xerr=quantile * errors[top], color=BLUE)
     axes.axvline(0, color="black", linewidth=1)
     axes.set(xlabel="mean normal, with its 95% interval", xlim=(-1.05, 1.05))
     return name_rows(axes, [names[k] if names else f"feature {k}" for k in top])

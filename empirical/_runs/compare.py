@@ -70,7 +70,7 @@ class Comparison:
         rows: dict[tuple[str, ...], dict[str, str]] = {}
         for row in self.table.itertuples():
             head = {"run": row.run} | ({} if np.isnan(row.sigma) else {"σ": f"{row.sigma:g}"})
-            cell = Estimate(row.ratio, row.low, row.high).brief(".3f") if row.ratio > 0 else "-"
+            cell = Estimate(row.ratio, row.low, row.high).as_ratio() if row.ratio > 0 else "-"
             rows.setdefault(tuple(head.values()), head)[QUANTITIES[row.quantity]] = cell
         return pd.DataFrame(list(rows.values())).fillna("-")
 
@@ -236,7 +236,16 @@ def _logs(key: _Key, tables: Sequence[pd.DataFrame]) -> list[np.ndarray]:
 
 def _ratio(key: _Key, first: pd.DataFrame, second: pd.DataFrame) -> tuple[float, float, float, int]:
     before, after = _logs(key, [first, second])
-    return *_geometric_mean(after, -before), len(before)
+    unseen = 0.0
+    if not np.isnan(key[1]) and len(before):
+        # Surveys share their paths, so similar models differ at few points, or by luck at none.
+        column, shared = (
+            "psi" if key[0] == "psi" else "gamma",
+            first.index.intersection(second.index),
+        )
+        hits = (each.loc[shared, [column]].sum().clip(lower=1) for each in (first, second))
+        unseen = sum((2 / each**2).mean() for each in hits)
+    return *_geometric_mean(after, -before, unseen=unseen), len(before)
 
 
 def _means(key: _Key, logs: dict[str, _Values]) -> Iterator[tuple[str, Estimate]]:
@@ -245,11 +254,12 @@ def _means(key: _Key, logs: dict[str, _Values]) -> Iterator[tuple[str, Estimate]
     )
 
 
-def _geometric_mean(*groups: np.ndarray) -> Estimate:
+def _geometric_mean(*groups: np.ndarray, unseen: float = 0.0) -> Estimate:
     """Of the sum over the groups, each of which has a row a point and a column a training run.
 
     Points and runs are crossed random effects. The variance is the usual combination of mean
     squares, with Satterthwaite's degrees of freedom. A lone run is taken to vary as the others do.
+    ``unseen`` is a further variance, from differences that these points may have missed.
     """
     if (count := len(groups[0])) < 2:
         return Estimate(np.nan, np.nan, np.nan)
@@ -263,9 +273,12 @@ def _geometric_mean(*groups: np.ndarray) -> Estimate:
         # The spread between runs already holds their noise at these points.
         of_points -= share * (residuals**2).sum() / ((count - 1) * (runs - 1) * count)
         terms.append((share * means.var(ddof=1), runs - 1))
-    variances, freedoms = np.array([*terms, (max(of_points, 0), count - 1)]).T
+    variances, freedoms = np.array([*terms, (max(of_points, 0) + unseen, count - 1)]).T
     half = 0.0
-    if variances.sum() != 0:
+    if freedoms.min() < 2 or count < 4:
+        # Satterthwaite's rule trusts a small variance, which so few values often give by luck.
+        half = np.sqrt((stats.t.ppf(0.975, freedoms) ** 2 * variances).sum())
+    elif variances.sum() != 0:
         freedom = variances.sum() ** 2 / (variances**2 / freedoms).sum()
         half = stats.t.ppf(0.975, freedom) * np.sqrt(variances.sum())
     return Estimate(*np.exp(at_points.mean() + np.array([0, -half, half])))
@@ -277,6 +290,8 @@ def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Ite
             "The intervals hold only for the models that were measured. To allow for the luck of "
             "training, compare groups of runs from several training seeds."
         )
+    elif any(len(group) == 1 for group in groups.values()):
+        yield "A lone run is assumed to vary with its training seed as much as a group's runs do."
     if (used := table["points"].max()) < count:
         yield f"A ratio needs a value in both runs, so none uses over {used:,} of {count:,} points."
     runs = [run for group in groups.values() for run in group]

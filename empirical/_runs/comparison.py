@@ -123,10 +123,20 @@ def spread_of(rows: pd.DataFrame) -> Spread:
 
 def by_group(run: Measurement, column: str) -> pd.DataFrame:
     """A row for each ``label`` or ``rival``, the largest groups first."""
+    points = points_of(run)
+
+    def typical(rows: pd.DataFrame) -> Estimate:
+        """A lone point says nothing of its class's spread, so it gets that of the other points."""
+        others = np.log(points["tau_over_flat"].drop(rows.index))
+        if len(rows) == 1 and len(others) > 1:
+            spread = others.std() * stats.t.ppf(0.975, len(others) - 1) / stats.norm.ppf(0.975)
+            rows = rows.assign(error=rows["error"].clip(lower=spread))
+        return over_flat(rows)
+
     table = pd.DataFrame(
         [
-            (run.class_name(number), len(rows), *over_flat(rows), rows["radius"].median())
-            for number, rows in points_of(run).groupby(column)
+            (run.class_name(number), len(rows), *typical(rows), rows["radius"].median())
+            for number, rows in points.groupby(column)
         ],
         columns=["class", "points", "τ over flat", "low", "high", "median r"],
     )

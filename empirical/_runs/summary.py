@@ -31,6 +31,9 @@ class Estimate(NamedTuple):
     def brief(self, style: str) -> str:
         return f"{self.value:{style}} ({self.low:{style}} to {self.high:{style}})"
 
+    def as_ratio(self) -> str:
+        return self.brief(".3f" if self.value >= 0.1 else ".2g")
+
 
 def measured(table: pd.DataFrame) -> pd.DataFrame:
     """The rows that have a τ."""
@@ -161,7 +164,7 @@ def isoperimetry(table: pd.DataFrame) -> list[str]:
 def against_flat(rows: pd.DataFrame) -> str:
     ratio = typical_ratio(log_over_flat(rows), error_over_flat(rows))
     verdict = ratio.against_one("above flat", "below flat", "consistent with flat")
-    return f"{verdict}: typically {ratio:.3f} times the flat value"
+    return f"{verdict}: {'typically ' * (len(rows) > 1)}{ratio:.3f} times the flat value"
 
 
 def _point_by_point(rows: pd.DataFrame) -> str:

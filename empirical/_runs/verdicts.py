@@ -35,4 +35,4 @@ def verdicts(
         verdict = ratio.against_one(meanings[0], meanings[1], ", which is no clear difference")
         if row.quantity in one_sided:
             verdict = ", but that leaves out points where the models may differ most"
-        yield f"{subject} of {row.run} is {ratio.brief('.3f')} times that of {baseline}{verdict}."
+        yield f"{subject} of {row.run} is {ratio.as_ratio()} times that of {baseline}{verdict}."

@@ -65,7 +65,7 @@ def test_which_runs_are_called_more_robust(run, first, second, units, is_ranked)
 
 
 def test_groups_that_differ_only_by_seed_have_welch_s_interval(run):
-    first, second = np.array([1, 1.2, 0.9]), np.array([1.5, 2.0])
+    first, second = np.array([1, 1.2, 0.9]), np.array([1.5, 2.0, 1.1])
     groups = {name: [scaled(run, k) for k in each] for name, each in (("a", first), ("b", second))}
     row = empirical.compare(groups).table.set_index("quantity").loc["radius"]
     welch = stats.ttest_ind(np.log(second), np.log(first), equal_var=False)

@@ -206,7 +206,7 @@ def _estimate(hit: np.ndarray, margins: np.ndarray) -> dict[str, Any]:
     fifth = 2 + relative - 2 * noisy.mean(axis=1)
     error = _error(np.abs(relative), np.sign(relative)[:, None] * influence)
     if (margins != margins[0]).any():  # If no walk changed, one still might have.
-        error = max(error, 1 / (clean.sum() * len(noisy)))
+        error = np.hypot(error, 0.5 / clean.sum())
     return {
         "psi": psi,
         "sensitivity": np.abs(relative).mean(),

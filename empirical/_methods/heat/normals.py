@@ -59,6 +59,9 @@ class MeanNormal:
         row["normal_length"], row["normal_length_se"] = jackknife(
             length, sums, squares, weights, weights**2
         )
+        # The clip at zero hides the error of a normal that is no longer than its noise.
+        if row["normal_length"] < 2 * np.linalg.norm(error):
+            row["normal_length_se"] = max(row["normal_length_se"], error.max())
         return row, float(np.linalg.norm(error)) / (TUNING.normal_slack * self.rtol)
 
 
