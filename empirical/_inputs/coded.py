@@ -13,7 +13,8 @@ import pandas as pd
 
 from empirical._engine.arrays import Integers, blocks, evenly_spaced
 from empirical._inputs.data.source import Source, decoded, in_order_of
-from empirical._inputs.model.foreign import ScikitModel, declared_categories, is_estimator
+from empirical._inputs.model.foreign import ScikitModel, is_estimator
+from empirical._inputs.model.trees import declared_categories
 
 _ROWS, _CHUNK_ROWS = 32, 4096
 # Wider data, such as counts of words, would take too long to scan for rare values.
@@ -28,7 +29,7 @@ def with_coded_columns(source: Source, model: Any) -> Source:
         first = source.points(np.array([0]))
         if first.ndim == 2 and first.shape[1] > max(declared):
             is_text = np.broadcast_to(source.is_category, first.shape[1])
-            source = _held_fixed(source, [k for k in declared if not is_text[k]])
+            source = _held_fixed(source, [k for k in declared if not is_text[k]], np.int64)
     return _held_fixed(source, _revealed(source, model)) if is_estimator(model) else source
 
 
@@ -50,7 +51,8 @@ def _revealed(source: Source, estimator: Any) -> list[int]:
     return _coded(model, rows, scores, np.flatnonzero(is_whole))
 
 
-def _held_fixed(source: Source, coded: list[int]) -> Source:
+def _held_fixed(source: Source, coded: list[int], kind: type | None = None) -> Source:
+    """The model gets whole numbers as ``kind``, if that is given. CatBoost refuses floats."""
     if not coded:
         return source
     names = _names(source)
@@ -64,8 +66,7 @@ def _held_fixed(source: Source, coded: list[int]) -> Source:
             points[:, k] = np.searchsorted(known, points[:, k])
         return points
 
-    # CatBoost refuses a category that is a float.
-    exact = (known if (known % 1).any() else known.astype(np.int64) for known in values)
+    exact = (known.astype(kind) if kind and not (known % 1).any() else known for known in values)
     categories = {names[k]: pd.Series(known) for k, known in zip(coded, exact, strict=True)}
     return replace(source, read=read, columns=names, categories={**source.categories, **categories})
 

@@ -251,10 +251,14 @@ def _deviations(source: Source, size: int) -> Floats:
     return np.sqrt((square - mean**2).clip(0))
 
 
+def _is_one(source: Source, column: int) -> bool:
+    return bool((source.points(evenly_spaced(source.count, _FEWEST_ROWS))[:, column] == 1).all())
+
+
 def warn_of_intercept(source: Source) -> None:
     """statsmodels and patsy give the intercept a column of ones, under one of these names."""
     for k, name in enumerate(source.columns or ()):
-        if name in ("const", "Intercept") and source.points(np.array([0]))[0, k] == 1:
+        if name in ("const", "Intercept") and _is_one(source, k):
             warnings.warn(
                 f"The column {name!r} looks like an intercept, and round noise moves it too. To "
                 "keep it fixed, list the other columns in noise=empirical.Noise.masked(columns).",

@@ -34,7 +34,7 @@ def scaled_for(source: Source, model: Any, options: ModelOptions) -> Source:
         scales, reason = options.scale_bytes, ""
     elif wide:
         scales, reason = False, f", because of {wide[0]}"
-    elif _scales_its_inputs(model):
+    elif _scales_its_inputs(model) and not any(given.values()):
         scales, reason = False, ", because the model scales them itself"
     elif is_estimator(model) and not any(given.values()):
         response = _response_in_unit_range(ScikitModel(model), source)
@@ -56,13 +56,21 @@ def scaled_for(source: Source, model: Any, options: ModelOptions) -> Source:
 
 
 def _scales_its_inputs(model: Any) -> bool:
-    """Whether it is a Hugging Face pipeline, or a Keras model with a layer for that."""
+    """Whether it is a Hugging Face pipeline, or a Keras model that begins by doing so."""
     if getattr(getattr(model, "image_processor", None), "do_rescale", False):
         return not isinstance(model, nn.Module)
-    if type(model).__name__ == "Rescaling":
-        return bool(np.max(getattr(model, "scale", 1)) < 1 / _BEYOND_UNIT_RANGE)
-    layers = getattr(model, "layers", None)
-    return isinstance(layers, list) and any(map(_scales_its_inputs, layers))
+    for layer in _keras_layers(model):
+        if type(layer).__name__ == "Rescaling":
+            return bool(np.max(getattr(layer, "scale", 1)) < 1 / _BEYOND_UNIT_RANGE)
+        if getattr(layer, "trainable_weights", None):
+            break
+    return False
+
+
+def _keras_layers(model: Any) -> list[Any]:
+    if not isinstance(layers := getattr(model, "layers", None), list):
+        return [model]
+    return [inner for layer in layers for inner in _keras_layers(layer)]
 
 
 def _largest(values: Any) -> float:

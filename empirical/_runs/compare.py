@@ -243,8 +243,8 @@ def _ratio(key: _Key, first: pd.DataFrame, second: pd.DataFrame) -> tuple[float,
             "psi" if key[0] == "psi" else "gamma",
             first.index.intersection(second.index),
         )
-        hits = (each.loc[shared, [column]].sum().clip(lower=1) for each in (first, second))
-        unseen = sum((2 / each**2).mean() for each in hits)
+        totals = (each.loc[shared, [column]].sum().clip(lower=1) for each in (first, second))
+        unseen = sum((2 / each**2).mean() for each in totals)
     return *_geometric_mean(after, -before, unseen=unseen), len(before)
 
 

@@ -127,8 +127,8 @@ def by_group(run: Measurement, column: str) -> pd.DataFrame:
 
     def typical(rows: pd.DataFrame) -> Estimate:
         """A lone point says nothing of its class's spread, so it gets that of the other points."""
-        others = np.log(points["tau_over_flat"].drop(rows.index))
-        if len(rows) == 1 and len(others) > 1:
+        if len(rows) == 1 and len(points) > 2:
+            others = np.log(points["tau_over_flat"].drop(rows.index))
             spread = others.std() * stats.t.ppf(0.975, len(others) - 1) / stats.norm.ppf(0.975)
             rows = rows.assign(error=rows["error"].clip(lower=spread))
         return over_flat(rows)

@@ -26,6 +26,7 @@ from empirical._inputs.data.source import (
     decoded,
     in_order_of,
     listed,
+    places_of,
     refuse_text,
 )
 from empirical._inputs.model.adapter import Adapted, ModelOptions, adapt
@@ -37,11 +38,11 @@ from empirical._inputs.model.foreign import (
     ScikitModel,
     TableFunction,
     fitted_columns,
-    is_booster,
     is_estimator,
 )
 from empirical._inputs.model.forward import ModelError
 from empirical._inputs.model.outputs import label_names
+from empirical._inputs.model.trees import is_booster, is_xgboost, tree_columns
 from empirical._inputs.noise_fit import FittedNoise
 from empirical._inputs.normalisation import matched_by_name
 from empirical._inputs.scaling import scaled_for
@@ -237,8 +238,13 @@ def prepare(
 
 
 def in_fitted_order(source: Source, model: Any) -> Source:
-    """A table's columns in the order that a scikit-learn model was fitted on."""
-    return in_order_of(source, fitted_columns(model))
+    """A table's columns in the order that the model was fitted on.
+
+    Boosted trees may also be given a table that has none of their names, and read it by position.
+    """
+    names = tree_columns(model)
+    is_named = any(place is not None for place in places_of(names, source.columns or ()))
+    return in_order_of(source, fitted_columns(model) or (names if is_named else None))
 
 
 def _labels_of(labels: Any, count: int) -> np.ndarray:
@@ -259,13 +265,18 @@ def _adapt_to_table(
         if (
             source.columns is None
             or is_estimator(model)
+            # In an array, it would take the values of a category for their codes.
+            or (is_xgboost(model) and source.categories and source.columns == tree_columns(model))
             or isinstance(model, torch.nn.Module | OnnxModel)
         ):
             raise
         other = partial(_as_values, as_frame) if source.categories else as_frame
         try:
             return _adapt_to(model, source, labels, replace(options, decode=other))
-        except InputError:
+        except InputError as second:
+            is_misfit = [isinstance(e.__cause__, ShapeMismatchError) for e in (error, second)]
+            if is_misfit == [True, False]:  # Only in the second way did the model run.
+                raise
             raise error from error.__cause__
 
 

@@ -119,6 +119,16 @@ def test_a_hook_that_reaches_the_original_through_a_global_is_refused(dtype):
     assert empirical.boundary_distance(model, POINTS[:1]).table["status"][0] == "ok"
 
 
+def test_a_hook_that_appends_to_the_original_s_list_is_refused():
+    model = Plain()
+    model.log = {"outputs": [torch.ones(1, 2)]}
+    hook = "lambda *arguments: own.log['outputs'].append(arguments[-1])"
+    model.layer.register_forward_hook(eval(hook, {"own": model}))
+    model.forward = lambda x: model.layer(x) + model.log["outputs"][-1]
+    with pytest.raises(InputError, match="writes to the module through a global"):
+        empirical.boundary_distance(model, POINTS[:1])
+
+
 def test_a_layer_behind_a_patched_forward_is_compressed():
     model = Plain()
     old = model.forward

@@ -47,11 +47,13 @@ class CatBoost(Estimator):
 
 
 class LightBooster:
-    feature_name, predict = None, staticmethod(logit)
+    predict = staticmethod(logit)
 
-    def dump_model(self, num_iteration):
-        facts = {"a": {"values": []}, "g": {"values": [1, 2]}}
-        return {"feature_names": ["a", "g"], "feature_infos": facts}
+    def feature_name(self):
+        return ["a", "g"]
+
+    def model_to_string(self, num_iteration):
+        return "tree\nfeature_infos=[0.25:0.5] -1:1:2\n"
 
 
 class LightGBM(Estimator):
@@ -72,8 +74,9 @@ class XGBoost(Estimator):
     [
         (CatBoost(), TABLE[["g", "a"]]),
         (CatBoost(), TABLE.to_numpy()),
+        (CatBoost(), TABLE.set_axis(["column 1", "column 2"], axis=1)),
         (LightGBM(), TABLE.rename(columns={"a": "first a"})),
-        (LightBooster(), TABLE),
+        (LightBooster(), TABLE[["g", "a"]]),
         (XGBoost(), TABLE.to_numpy()),
         (XGBooster(), TABLE[["g", "a"]]),
     ],
@@ -112,3 +115,8 @@ def test_bytes_reach_a_layer_that_rescales_them():
     model.layers = [SimpleNamespace(layers=[Rescaling()])]
     found = distances(model, np.uint8([[2, 0], [52, 0]]), output="logits")
     assert found == pytest.approx([100, 50], rel=1e-3)
+    model.layers.insert(0, SimpleNamespace(trainable_weights=[1]))  # It now scales the scores.
+    assert (
+        "were scaled"
+        in empirical.boundary_distance(model, np.uint8([[0, 0]]), output="logits").notes[0]
+    )

@@ -27,12 +27,10 @@ from empirical._inputs.model.copies import (
 from empirical._inputs.model.exported import ExportedModel
 from empirical._inputs.model.fidelity import check_copy
 from empirical._inputs.model.foreign import (
-    Booster,
     Decoder,
     OnnxModel,
     ScikitModel,
     TableFunction,
-    is_booster,
     is_estimator,
 )
 from empirical._inputs.model.forward import Forward, joined
@@ -40,6 +38,7 @@ from empirical._inputs.model.hub import cautions_for
 from empirical._inputs.model.outputs import Convention, Output
 from empirical._inputs.model.probes import Probes
 from empirical._inputs.model.readings import choose_reading, offer_of
+from empirical._inputs.model.trees import Booster, is_booster
 from empirical._inputs.model.tuning import choose_batch_size, same_scores, speed_up
 
 _TRIAL_BATCH = 16

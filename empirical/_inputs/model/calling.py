@@ -14,13 +14,13 @@ from empirical._errors import InputError, brief
 from empirical._inputs.model.copies import weight_dtype
 from empirical._inputs.model.foreign import (
     INTEGER_INPUTS,
-    Booster,
     OnnxModel,
     ScikitModel,
     TableFunction,
 )
 from empirical._inputs.model.forward import Forward
 from empirical._inputs.model.returned import NoScoresError, Place, Scores, arrays_in
+from empirical._inputs.model.trees import Booster
 
 Layout = Literal["unchanged", "channels_first", "channels_last"]
 LAYOUTS = get_args(Layout)

@@ -1,7 +1,6 @@
 """Models of other libraries, as functions of a numpy batch."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partialmethod
 from pathlib import Path
@@ -14,6 +13,7 @@ import torch
 from empirical._errors import InputError, brief, import_extra
 from empirical._inputs.model.outputs import Output
 from empirical._inputs.model.returned import NoScoresError
+from empirical._inputs.model.trees import tree_columns
 
 INTEGER_INPUTS = (
     "The model takes integer inputs, but Brownian motion needs real ones. Put the noise on the "
@@ -32,46 +32,9 @@ def is_estimator(model: Any) -> bool:
     )
 
 
-def is_booster(model: Any) -> bool:
-    """Whether it is XGBoost's or LightGBM's own kind of model, and not a scikit-learn wrapper."""
-    is_lightgbm = hasattr(model, "feature_name") and hasattr(model, "dump_model")
-    return is_lightgbm or hasattr(model, "inplace_predict")
-
-
-def fitted_columns(model: Any) -> list[str]:
+def fitted_columns(estimator: Any) -> list[str]:
     """The names of the columns on which it was fitted, if it has any."""
-    names = getattr(model, "feature_names_in_", None)
-    if names is None and hasattr(model, "get_cat_feature_indices"):  # CatBoost's.
-        names = list(model.feature_names_ or ())
-        names = None if names == [str(k) for k in range(len(names))] else names
-    if names is None and hasattr(model, "inplace_predict"):  # XGBoost's.
-        names = model.feature_names
-    return [] if names is None else [str(name) for name in names]
-
-
-def declared_categories(model: Any) -> list[int]:
-    """The positions of the columns that CatBoost, LightGBM or XGBoost reads as categories."""
-    model = getattr(model, "best_estimator_", model)
-    if hasattr(model, "get_cat_feature_indices"):
-        return list(model.get_cat_feature_indices()) if model.feature_names_ else []
-    with suppress(AttributeError, ValueError):  # It is of another kind, or is not fitted.
-        model = model.get_booster() if hasattr(model, "get_booster") else model.booster_
-    if not is_booster(model):
-        return []
-    if hasattr(model, "inplace_predict"):
-        return [k for k, kind in enumerate(model.feature_types or ()) if kind == "c"]
-    dump = model.dump_model(num_iteration=1)
-    known = {name for name, facts in dump["feature_infos"].items() if facts["values"]}
-    return [k for k, name in enumerate(dump["feature_names"]) if name in known]
-
-
-@dataclass(frozen=True)
-class Booster:
-    model: Any
-
-    def __call__(self, inputs: Any) -> np.ndarray:
-        """XGBoost's ``predict`` takes only its own kind of matrix."""
-        return getattr(self.model, "inplace_predict", self.model.predict)(inputs)
+    return [str(name) for name in getattr(estimator, "feature_names_in_", ())]
 
 
 class ScikitModel:
@@ -88,7 +51,7 @@ class ScikitModel:
             raise self._several_labels(kind)
         self.estimator, self.decode = estimator, decode
         self.classes = np.asarray(estimator.classes_).tolist()
-        self.columns = fitted_columns(estimator)
+        self.columns = fitted_columns(estimator) or tree_columns(estimator)
         outputs: dict[str, Output] = {
             "decision_function": "logits",
             "predict_proba": "probabilities",

@@ -10,7 +10,12 @@ from torch import nn
 from empirical._engine.memory import free_bytes
 from empirical._errors import InputError
 from empirical._inputs.model.classifier import Classifier
-from empirical._inputs.model.copies import largest_activation, private_copy, speed_ups
+from empirical._inputs.model.copies import (
+    HALF_PRECISION,
+    largest_activation,
+    private_copy,
+    speed_ups,
+)
 
 # On a CPU the best batch keeps a layer's output in cache.
 _CACHED_NUMBERS = 2**20
@@ -23,7 +28,7 @@ def same_scores(first: Any, second: Any, tolerance: float = 1e-3) -> bool:
     """Whether two sets of scores differ only by rounding, judged against their spread."""
     if isinstance(first, np.ndarray):
         return bool((first == second).all())
-    if first.dtype in (torch.float16, torch.bfloat16):
+    if first.dtype in HALF_PRECISION:
         tolerance = 0.05
     first, second = (scores.cpu().double().nan_to_num(0, 0, 0) for scores in (first, second))
     scale = (first - first.median()).abs().amax(dim=1).median() + 1e-2 * first.abs().amax(dim=1)
