@@ -236,16 +236,16 @@ def _logs(key: _Key, tables: Sequence[pd.DataFrame]) -> list[np.ndarray]:
 
 def _ratio(key: _Key, first: pd.DataFrame, second: pd.DataFrame) -> tuple[float, float, float, int]:
     before, after = _logs(key, [first, second])
-    unseen = 0.0
-    if not np.isnan(key[1]) and len(before):
-        # Surveys share their paths, so similar models differ at few points, or by luck at none.
-        column, shared = (
-            "psi" if key[0] == "psi" else "gamma",
-            first.index.intersection(second.index),
-        )
-        totals = (each.loc[shared, [column]].sum().clip(lower=1) for each in (first, second))
-        unseen = sum((2 / each**2).mean() for each in totals)
+    unseen = 0.0 if np.isnan(key[1]) else _unseen_variance(key[0], first, second)
     return *_geometric_mean(after, -before, unseen=unseen), len(before)
+
+
+def _unseen_variance(quantity: str, first: pd.DataFrame, second: pd.DataFrame) -> float:
+    """Surveys share their paths, so similar models differ at few points, or by luck at none."""
+    column = "psi" if quantity == "psi" else "gamma"
+    shared = first.index.intersection(second.index)
+    totals = (each.loc[shared, [column]].sum().clip(lower=1) for each in (first, second))
+    return sum((2 / each**2).mean() for each in totals)
 
 
 def _means(key: _Key, logs: dict[str, _Values]) -> Iterator[tuple[str, Estimate]]:

@@ -274,10 +274,14 @@ def _adapt_to_table(
         try:
             return _adapt_to(model, source, labels, replace(options, decode=other))
         except InputError as second:
-            is_misfit = [isinstance(e.__cause__, ShapeMismatchError) for e in (error, second)]
-            if is_misfit == [True, False]:  # Only in the second way did the model run.
+            if _never_ran(error) and not _never_ran(second):
                 raise
             raise error from error.__cause__
+
+
+def _never_ran(error: InputError) -> bool:
+    """Whether `_adapt_to` found no way in which the model takes a table."""
+    return isinstance(error.__cause__, ShapeMismatchError)
 
 
 def _as_values(as_frame: Decoder, points: np.ndarray) -> Any:
@@ -468,8 +472,8 @@ def _warn_of_odd_labels(raw: np.ndarray, accuracy: float, classes: int) -> None:
     if len(raw) < 5:
         return
     chance = 1 / max(classes, 2)
-    # Test sets whose labels are withheld often have -1 in their place.
-    if accuracy < 1 and np.isin(raw.astype(str), ("-1", "-1.0")).all():
+    # Test sets whose labels are withheld often have -1 in their place. One-hot rows never do.
+    if accuracy < 1 and raw.size == len(raw) and np.isin(raw.astype(str), ("-1", "-1.0")).all():
         message = (
             "Every label is -1, which is read as the first class. If -1 means that a point has no "
             "label, measure against the model's own predictions (labels=None, --predicted)."

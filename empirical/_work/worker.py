@@ -87,7 +87,12 @@ class CohortWorker:
     """The memory limit is divided by this, which doubles each time that memory runs out."""
     foreseen: float = 0.0
     """The evaluations of the whole run, until a shortcut has been sought for them."""
-    shortcut: str | None = None
+    _shortcut_name: str | None = None
+
+    @property
+    def shortcut(self) -> str | None:
+        """The name of the one in use. The classifier drops a shortcut that fails."""
+        return self._shortcut_name if self.classifier.shortcut else None
 
     @property
     def memory_limit(self) -> int:
@@ -128,7 +133,7 @@ class CohortWorker:
     def _measure(self, items: list[Item]) -> list[Row]:
         points = self.classifier.points(np.stack([item.point for item in items]))
         if self.foreseen:
-            self.shortcut = take_shortcut(self.classifier, points.nan_to_num(), self.foreseen)
+            self._shortcut_name = take_shortcut(self.classifier, points.nan_to_num(), self.foreseen)
             self.foreseen = 0
         labels = np.array([item.label for item in items])
         keys = point_keys(self.seed, [item.number for item in items])
@@ -151,8 +156,6 @@ class CohortWorker:
             rows.append(row | item.extras | {"index": item.number, "label": item.label})
         if self.then:
             self.then(cohort, owners, rows)
-        if self.classifier.shortcut is None:  # It may have failed on the way.
-            self.shortcut = None
         spent = zip(rows, cohort.evaluations.tolist(), cohort.gradients.tolist(), strict=True)
         return [row | {"evaluations": total, "gradients": slopes} for row, total, slopes in spent]
 

@@ -28,13 +28,14 @@ def check_copy(original: Any, forward: Forward, points: Tensor) -> None:
     before = _stored(original)
     scores, after = forward(points), _stored(original)
     written = [k for k in after if list(map(id, after[k])) != list(map(id, before.get(k, ())))]
+    if not written:
+        return
     theirs, ours = dict(original.named_modules()), dict(forward.model.named_modules())
     for layer, name in written:
-        if layer in ours and (value := vars(theirs[layer])[name]) is not vars(ours[layer]).get(
-            name
-        ):
+        value = vars(theirs[layer])[name]
+        if layer in ours and value is not vars(ours[layer]).get(name):
             vars(ours[layer])[name] = value if torch.is_tensor(value) else copy.copy(value)
-    if written and not same_scores(forward(points), scores):
+    if not same_scores(forward(points), scores):
         raise InputError(
             "A hook writes to the module through a global name, so a copy of the module would "
             "read an old value. Make the hook a method of the module, or call .eval() and pass a "

@@ -32,9 +32,8 @@ class Booster:
 
     def __call__(self, inputs: Any) -> np.ndarray:
         """XGBoost's ``predict`` takes only its own kind of matrix."""
-        return (self.model.inplace_predict if is_xgboost(self.model) else self.model.predict)(
-            inputs
-        )
+        predict = self.model.inplace_predict if is_xgboost(self.model) else self.model.predict
+        return predict(inputs)
 
 
 def tree_columns(model: Any) -> list[str]:
@@ -60,7 +59,6 @@ def declared_categories(model: Any) -> list[int]:
     if not is_booster(model):
         return []
     # LightGBM lists a category's values, a number's range in brackets, or "none".
-    line = (
-        model.model_to_string(num_iteration=1).partition("\nfeature_infos=")[2].partition("\n")[0]
-    )
+    text = model.model_to_string(num_iteration=1)
+    line = text.partition("\nfeature_infos=")[2].partition("\n")[0]
     return [k for k, facts in enumerate(line.split()) if facts[0] not in "[n"]
