@@ -26,8 +26,8 @@ from empirical._inputs.model.loading import load_with_notes
 from empirical._inputs.model.tokens import has_tokenizer
 from empirical._store.files import file_digest
 from empirical._work.cluster import cluster
+from empirical._work.matching import in_fitted_order
 from empirical._work.options import ModelKeywords, one_of
-from empirical._work.problem import in_fitted_order
 
 _IMAGE_ORDER = (
     "The labels are matched to the points by position. Image files are sorted by folder and then "

@@ -26,8 +26,8 @@ from empirical._methods.manifold.balls import norm_name
 from empirical._methods.manifold.learning import train_autoencoder
 from empirical._methods.manifold.risks import Deferred, manifold_risks
 from empirical._runs.manifold import CONFINED, confined_means, manifold_folder
+from empirical._work.matching import in_fitted_order
 from empirical._work.options import model_options, numbers
-from empirical._work.problem import in_fitted_order
 
 _EXACT: dict[str, Callable[..., ht.Manifold]] = {
     "circle": lambda dim, radius=1.0: ht.Circle(radius=radius),

@@ -4,17 +4,18 @@ The least move makes such a value unknown, so the column must stay fixed.
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from empirical._engine.arrays import Integers, blocks, evenly_spaced
 from empirical._inputs.data.source import Source, decoded, in_order_of
 from empirical._inputs.model.foreign import ScikitModel, is_estimator
-from empirical._inputs.model.trees import declared_categories
+from empirical._inputs.model.trees import Trees, trees_in
 
 _ROWS, _CHUNK_ROWS = 32, 4096
 # Wider data, such as counts of words, would take too long to scan for rare values.
@@ -25,11 +26,15 @@ _NUDGE, _JUMP = 1e-6, 1e-4
 
 def with_coded_columns(source: Source, model: Any) -> Source:
     """The columns that the model declares as categories, and those that nudges reveal."""
-    if declared := declared_categories(model):
-        first = source.points(np.array([0]))
-        if first.ndim == 2 and first.shape[1] > max(declared):
-            is_text = np.broadcast_to(source.is_category, first.shape[1])
-            source = _held_fixed(source, [k for k in declared if not is_text[k]], np.int64)
+    if source.points(np.array([0])).ndim != 2:
+        return source
+    is_named = source.columns is not None
+    for trees in trees_in(model):
+        is_text = np.broadcast_to(source.is_category, len(_names(source)))
+        declared = [k for k in _declared(source, model, trees) if not is_text[k]]
+        source = _held_fixed(source, declared, np.int64)
+        if is_named and not trees.steps:
+            source = _typed_as_in_fit(source, trees.categories)
     return _held_fixed(source, _revealed(source, model)) if is_estimator(model) else source
 
 
@@ -37,14 +42,62 @@ def _names(source: Source) -> Sequence[str]:
     return source.columns or [f"feature {k}" for k in range(source.points(np.array([0])).shape[1])]
 
 
+def _of_table(estimator: Any, source: Source) -> ScikitModel:
+    names = _names(source)
+    return ScikitModel(estimator, lambda points: decoded(points, names, source.categories))
+
+
+def _declared(source: Source, model: Any, trees: Trees) -> list[int]:
+    """The columns that reach the trees as categories."""
+    names, wanted = _names(source), trees.categorical
+    if not wanted or not trees.steps:
+        return wanted if max(wanted, default=0) < len(names) else []
+
+    estimator = _of_table(model, source)
+
+    def arriving(rows: np.ndarray) -> np.ndarray:
+        table: Any = estimator.table(rows)
+        for step in trees.steps:
+            table = step.transform(table)
+        table = table.toarray() if scipy.sparse.issparse(table) else table
+        return pd.DataFrame(table).iloc[:, wanted].to_numpy().astype(str)
+
+    rows = source.points(evenly_spaced(source.count, _ROWS)).astype(np.float64)
+    if (before := _tried(arriving, rows)) is None:
+        return []
+
+    def passed_on(columns: Integers) -> list[int]:
+        """A column that is only put into bins changes in one direction at most, and may move."""
+        up, down = (_tried(arriving, nudged) for nudged in _nudged(rows, columns))
+        if up is not None and down is not None and not ((up != before) & (down != before)).any():
+            return []
+        if len(columns) == 1:
+            return columns.tolist() * (up is not None and down is not None)
+        return [k for half in np.array_split(columns, 2) for k in passed_on(half)]
+
+    return passed_on(np.arange(len(names)))
+
+
+def _typed_as_in_fit(source: Source, fitted: dict[int, list[Any]]) -> Source:
+    """Trees that were fitted on pandas's type ``category`` need it, and a CSV file has none."""
+    categories, names = dict(source.categories), _names(source)
+    for place, known in fitted.items():
+        if place < len(names) and (values := categories.get(names[place])) is not None:
+            given = values.dropna()
+            may_be_codes = given.isin(range(len(known))).all() and not given.isin(known).all()
+            if values.dtype != "category" and not may_be_codes:
+                codes = pd.Index(known).get_indexer(values)
+                categories[names[place]] = pd.Series(pd.Categorical.from_codes(codes, known))
+    return replace(source, categories=categories)
+
+
 def _revealed(source: Source, estimator: Any) -> list[int]:
     rows = source.points(evenly_spaced(source.count, _ROWS)).astype(np.float64)
-    if rows.ndim != 2 or (source.divisor or 1) > 1:
+    if (source.divisor or 1) > 1:
         return []
     if rows.shape[1] <= _MOST_SCANNED_COLUMNS:
         rows = _with_rare_values(rows, source)
-    names = _names(source)
-    model = ScikitModel(estimator, lambda points: decoded(points, names, source.categories))
+    model = _of_table(estimator, source)
     is_whole = ((rows == rows.round()) | np.isnan(rows)).all(axis=0) & ~source.is_category
     if not is_whole.any() or (scores := _scores(model, rows)) is None:
         return []
@@ -92,8 +145,7 @@ def _coded(
     model: ScikitModel, rows: np.ndarray, scores: np.ndarray, columns: Integers
 ) -> list[int]:
     """Nudge these columns both ways, and halve the set while that makes the scores jump."""
-    nudge = _NUDGE * (1 + np.abs(rows)) * np.isin(np.arange(rows.shape[1]), columns)
-    up, down = (_scores(model, rows + sign * np.nan_to_num(nudge)) for sign in (1, -1))
+    up, down = (_scores(model, nudged) for nudged in _nudged(rows, columns))
     if up is None or down is None:
         jumps = jumps_both_ways = up is down
     else:
@@ -105,9 +157,19 @@ def _coded(
     return [k for half in np.array_split(columns, 2) for k in _coded(model, rows, scores, half)]
 
 
+def _nudged(rows: np.ndarray, columns: Integers) -> tuple[np.ndarray, np.ndarray]:
+    nudge = _NUDGE * (1 + np.abs(np.nan_to_num(rows))) * np.isin(np.arange(rows.shape[1]), columns)
+    return rows + nudge, rows - nudge
+
+
 def _scores(model: ScikitModel, rows: np.ndarray) -> np.ndarray | None:
+    method = getattr(model, next(iter(model.outputs), "__call__"))
+    return _tried(lambda points: np.asarray(method(points), float), rows)
+
+
+def _tried(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray | None:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return np.asarray(getattr(model, next(iter(model.outputs), "__call__"))(rows), float)
+            return function(rows)
     except Exception:  # The check of the model explains any failure at the data themselves.
         return None

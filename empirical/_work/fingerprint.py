@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from empirical._errors import InputError
 from empirical._inputs.bounds import bounds_record
 from empirical._inputs.features import given_shape
 from empirical._inputs.model.classifier import Classifier
@@ -52,7 +53,27 @@ def identity_of(problem: Problem, stored: dict[str, Any] | None = None) -> dict[
     first = np.nan_to_num(problem.point(0))
     mean, spread = stored["probe"] if stored else (float(first.mean()), float(first.std()) or 1.0)
     points = probes(problem.dim, mean, spread)
-    return {"probe": [mean, spread]} | identity_at(problem.model, problem.classifier, points)
+    if not (keys := problem.source.category_keys):
+        return {"probe": [mean, spread]} | identity_at(problem.model, problem.classifier, points)
+
+    # The probes have the categories of the first rows, which a later table may number otherwise.
+    rows = problem.source.points(np.arange(len(points)) % problem.source.count)
+    wanted = [own[rows[:, k].astype(int)].tolist() for k, own in keys.items()]
+    if stored and len(stored.get("categories", ())) == len(keys):
+        wanted = stored["categories"]
+    is_lacking = np.zeros(len(points), bool)
+    for (k, own), column in zip(keys.items(), wanted, strict=True):
+        matches = np.equal.outer(column, own)
+        points[:, k], is_lacking = matches.argmax(axis=1), is_lacking | ~matches.any(axis=1)
+    if is_lacking.all():
+        raise InputError(
+            "The folder's model cannot be checked, because these rows lack the categories of the "
+            "folder's first rows. Include the first of those rows, or write elsewhere."
+        )
+    identity = identity_at(problem.model, problem.classifier, points)
+    if stored and np.shape(stored["responses"]) == np.shape(found := identity["responses"]):
+        identity["responses"] = np.where(is_lacking[:, None], stored["responses"], found).tolist()
+    return {"probe": [mean, spread], "categories": wanted} | identity
 
 
 def points_digest(problem: Problem, *more: np.ndarray) -> str:

@@ -27,8 +27,9 @@ from empirical._inputs.model.tokens import (
 from empirical._inputs.model.tuning import choose_batch_size, speed_up
 from empirical._inputs.noise import Noise
 from empirical._inputs.noise_fit import fit_noise, warn_of_intercept, warn_of_uneven_spreads
+from empirical._work.first_pass import point_digests
 from empirical._work.options import ModelKeywords
-from empirical._work.problem import Problem, point_digests, prepare, time_an_evaluation
+from empirical._work.problem import Problem, prepare, time_an_evaluation
 
 _Free = Callable[[int], Flags] | Flags
 _HEAD_BATCH = 16

@@ -164,6 +164,27 @@ def test_a_rare_category_stays_fixed_and_a_comparison_says_so():
     assert "stays fixed" not in empirical.compare([runs["coded"]] * 2).summary()
 
 
+@pytest.mark.parametrize("values", [[9, 5, 2, 7], list("zyxw")])
+def test_a_folder_knows_a_category_by_its_value_in_any_table(values, tmp_path):
+    table = TABLE.assign(c=np.resize(values, 200))
+    encoded = make_column_transformer((OneHotEncoder(), ["c"]), remainder="passthrough")
+    labels = TABLE["a"] + np.arange(200) % 4 > 1.5
+
+    def rows(part, strength=1.0, **options):
+        model = make_pipeline(encoded, LogisticRegression(C=strength)).fit(table, labels)
+        return empirical.survey(model, part, sigma=1, out=tmp_path, **options).table
+
+    first = rows(table[:2])
+    pd.testing.assert_frame_equal(rows(table[:3])[:2], first)
+    pd.testing.assert_frame_equal(rows(table[1:2], indices=[1]), first[1:].reset_index(drop=True))
+    with pytest.raises(InputError, match="point 2 differs"):
+        rows(table[:3].assign(c=[*values[:2], values[3]]))
+    with pytest.raises(InputError, match="the model or its weights differ"):
+        rows(table[:8], strength=0.5)
+    with pytest.raises(InputError, match="lack the categories of the folder's first rows"):
+        rows(table[3:4], indices=[3])
+
+
 def test_some_names_cannot_test_a_network_that_was_trained_on_numbers():
     found = empirical.train(nn.Linear(3, 3), np.eye(3), [0, 1, 2], epochs=1)
     with pytest.raises(InputError, match="numbers 0 to 2, and the data has only the names"):

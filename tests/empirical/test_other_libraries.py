@@ -8,6 +8,10 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import BaseEstimator
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import empirical
 from empirical import InputError, MeasurementWarning
@@ -25,8 +29,12 @@ def distances(model, table=TABLE, **options):
     return empirical.boundary_distance(model, table, steps=8, **options).table["distance"].tolist()
 
 
-class Estimator:
+class Estimator(BaseEstimator):
     classes_ = (0, 1)
+
+    def fit(self, *_):
+        self.is_fitted_ = True
+        return self
 
     def decision_function(self, table):
         return logit(table)
@@ -69,6 +77,31 @@ class XGBoost(Estimator):
     get_booster = XGBooster
 
 
+class Calibrated(Estimator):
+    def __init__(self, member):
+        self.calibrated_classifiers_ = [SimpleNamespace(estimator=member)]
+        self.decision_function = member.decision_function
+
+
+class FittedOnCategories(LightBooster):
+    """Its g is the code of a category, and the values run the other way."""
+
+    pandas_categorical = ([30, 20, 10],)
+
+    def predict(self, table):
+        if isinstance(table, pd.DataFrame):
+            table = table.assign(g=table["g"].cat.set_categories([30, 20, 10]).cat.codes)
+        return logit(table)
+
+
+def after(step, model, table):
+    return make_pipeline(step, "passthrough", model).fit(table, [0, 1])
+
+
+SWAPPED = TABLE[["g", "a"]]
+SWAP_BACK = make_column_transformer(("passthrough", [1, 0]))
+
+
 @pytest.mark.parametrize(
     ("model", "table"),
     [
@@ -79,10 +112,28 @@ class XGBoost(Estimator):
         (LightBooster(), TABLE[["g", "a"]]),
         (XGBoost(), TABLE.to_numpy()),
         (XGBooster(), TABLE[["g", "a"]]),
+        (make_pipeline(CatBoost().fit()), SWAPPED),
+        (Calibrated(CatBoost()), SWAPPED),
+        (Calibrated(XGBoost()), TABLE.to_numpy()),
+        (after(SWAP_BACK, XGBoost(), SWAPPED), SWAPPED),
+        (FittedOnCategories(), TABLE.assign(g=[20, 10])),
+        (FittedOnCategories(), TABLE.to_numpy()),
     ],
 )
 def test_columns_are_matched_by_name_and_declared_categories_stay_fixed(model, table):
     assert distances(model, table, output="logits") == pytest.approx(EXACT, rel=1e-3)
+
+
+def test_a_column_that_a_pipeline_puts_into_bins_still_moves():
+    table = pd.DataFrame({"a": [0.5, 0.25], "g": [2.0, 2.75]})
+    bins = FunctionTransformer(lambda rows: rows.assign(g=np.floor(rows["g"])))
+    found = distances(after(bins, XGBoost(), table), table, output="logits")
+    assert found == pytest.approx([0.5, 0.25], rel=0.02)
+
+
+def test_a_booster_is_not_given_values_that_it_would_take_for_codes():
+    with pytest.raises(InputError, match="category"):
+        distances(FittedOnCategories(), TABLE, output="logits")
 
 
 def test_an_estimator_that_takes_only_single_precision():

@@ -1,6 +1,7 @@
 """Data that can be read a few points at a time, and the objects in memory that become it."""
 
 import warnings
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,8 @@ from empirical._errors import InputError, MeasurementWarning, brief
 Reader: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 LARGEST_DIMENSION = 2**20
+_EXACT = 2**24
+"""Single precision holds every whole number below this."""
 _LABEL_KEYS = ("label", "labels", "target", "targets", "class", "y")
 _NUMERIC_KINDS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
 _INPUT_KEYS = ("pixel_values", "image", "images", "input", "inputs", "features", "data", "x")
@@ -63,6 +66,18 @@ class Source:
     def is_category(self) -> np.ndarray:
         """For each column, or for all at once."""
         return np.array([name in self.categories for name in self.columns or [""]])
+
+    @property
+    def category_keys(self) -> dict[int, np.ndarray]:
+        """By a column's position, a number for each code that depends on its value alone.
+
+        A code depends on the other rows too, so it cannot identify a point in a larger table.
+        """
+        return {
+            k: np.array([zlib.crc32(repr(value).encode()) % _EXACT for value in values.tolist()])
+            for k, name in enumerate(self.columns or ())
+            if (values := self.categories.get(name)) is not None
+        }
 
     @property
     def is_reordered(self) -> bool:

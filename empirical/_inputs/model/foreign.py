@@ -65,13 +65,15 @@ class ScikitModel:
         last = last[-1] if hasattr(last, "steps") else last
         return len(self.classes) > 2 and not getattr(last, "break_ties", True)
 
-    def _ask(self, method: str, inputs: np.ndarray) -> np.ndarray:
+    def table(self, inputs: np.ndarray) -> pd.DataFrame | np.ndarray:
+        """The points in the form on which the estimator was fitted."""
         if self.decode:
             frame = self.decode(inputs)
-            table = frame.set_axis(self.columns, axis=1) if self.columns else frame.to_numpy()
-        else:
-            table = pd.DataFrame(inputs, columns=self.columns) if self.columns else inputs
-        return getattr(self.estimator, method)(table)
+            return frame.set_axis(self.columns, axis=1) if self.columns else frame.to_numpy()
+        return pd.DataFrame(inputs, columns=self.columns) if self.columns else inputs
+
+    def _ask(self, method: str, inputs: np.ndarray) -> np.ndarray:
+        return getattr(self.estimator, method)(self.table(inputs))
 
     decision_function = partialmethod(_ask, "decision_function")
     predict_proba = partialmethod(_ask, "predict_proba")

@@ -1,20 +1,29 @@
 """What the boosted trees of XGBoost, LightGBM and CatBoost state about their columns."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-
-def is_xgboost(model: Any) -> bool:
-    return _has(model, "inplace_predict")
+# Where scikit-learn's searches, calibrators and ensembles keep the models that they ask.
+_MEMBERS = ("best_estimator_", "calibrated_classifiers_", "estimators_", "estimator_", "estimator")
 
 
 def is_booster(model: Any) -> bool:
     """Whether it is XGBoost's or LightGBM's own kind of model, and not a scikit-learn wrapper."""
-    return is_xgboost(model) or _has(model, "model_to_string")
+    return _is_xgboost(model) or _has(model, "model_to_string")
+
+
+def reads_codes(model: Any) -> bool:
+    """Whether it is a booster that would take the categories in an array for their codes."""
+    return _is_xgboost(model) or bool(getattr(model, "pandas_categorical", None))
+
+
+def _is_xgboost(model: Any) -> bool:
+    return _has(model, "inplace_predict")
 
 
 def _is_catboost(model: Any) -> bool:
@@ -32,33 +41,72 @@ class Booster:
 
     def __call__(self, inputs: Any) -> np.ndarray:
         """XGBoost's ``predict`` takes only its own kind of matrix."""
-        predict = self.model.inplace_predict if is_xgboost(self.model) else self.model.predict
+        predict = self.model.inplace_predict if _is_xgboost(self.model) else self.model.predict
         return predict(inputs)
 
 
-def tree_columns(model: Any) -> list[str]:
-    """The names on which it was fitted, unless the library made them up for an array."""
-    model, names = getattr(model, "best_estimator_", model), []
-    if _is_catboost(model):
-        names = model.feature_names_
-    elif is_booster(model):
-        names = (model.feature_names or []) if is_xgboost(model) else model.feature_name()
-    is_made_up = all(re.fullmatch(f"(Column_)?{k}", name) for k, name in enumerate(names))
-    return [] if is_made_up else list(names)
+class Trees(NamedTuple):
+    """A booster, or a model of CatBoost, with the steps of a pipeline that prepare its input."""
+
+    model: Any
+    steps: tuple[Any, ...]
+
+    @property
+    def columns(self) -> list[str]:
+        """The names on which it was fitted, unless the library made them up for an array."""
+        if _is_catboost(self.model):
+            names = self.model.feature_names_
+        elif _is_xgboost(self.model):
+            names = self.model.feature_names or []
+        else:
+            names = self.model.feature_name()
+        is_made_up = all(re.fullmatch(f"(Column_)?{k}", name) for k, name in enumerate(names))
+        return [] if is_made_up else list(names)
+
+    @property
+    def categorical(self) -> list[int]:
+        """The positions of the columns that it reads as categories."""
+        if _is_catboost(self.model):
+            return list(self.model.get_cat_feature_indices())
+        if _is_xgboost(self.model):
+            return [k for k, kind in enumerate(self.model.feature_types or ()) if kind == "c"]
+        # LightGBM lists a category's values, a number's range in brackets, or "none".
+        text = self.model.model_to_string(num_iteration=1)
+        line = text.partition("\nfeature_infos=")[2].partition("\n")[0]
+        return [k for k, facts in enumerate(line.split()) if facts[0] not in "[n"]
+
+    @property
+    def categories(self) -> dict[int, list[Any]]:
+        """By position, the values of the columns that had pandas's type ``category`` in the fit."""
+        if not (places := self.categorical):
+            return {}
+        if _has(self.model, "get_categories"):  # XGBoost keeps them since version 3.1.
+            kept = self.model.get_categories(export_to_arrow=True)
+            pairs = [] if kept.empty() else kept.to_arrow()
+            return {k: values.to_pylist() for k, (_, values) in enumerate(pairs) if values}
+        # LightGBM does not say whose they are, which is clear only if every category has some.
+        lists = getattr(self.model, "pandas_categorical", None) or []
+        return dict(zip(places, lists, strict=True)) if len(lists) == len(places) else {}
 
 
-def declared_categories(model: Any) -> list[int]:
-    """The positions of the columns that it reads as categories."""
-    model = getattr(model, "best_estimator_", model)
-    if _is_catboost(model):
-        return list(model.get_cat_feature_indices())
+def trees_in(model: Any, steps: tuple[Any, ...] = ()) -> Iterator[Trees]:
+    """The model itself, or those within a pipeline, a search, a calibrator or an ensemble."""
     with suppress(AttributeError, ValueError):  # It is of another kind, or is not fitted.
         model = model.get_booster() if _has(model, "get_booster") else model.booster_
-    if is_xgboost(model):
-        return [k for k, kind in enumerate(model.feature_types or ()) if kind == "c"]
-    if not is_booster(model):
-        return []
-    # LightGBM lists a category's values, a number's range in brackets, or "none".
-    text = model.model_to_string(num_iteration=1)
-    line = text.partition("\nfeature_infos=")[2].partition("\n")[0]
-    return [k for k, facts in enumerate(line.split()) if facts[0] not in "[n"]
+    own = getattr(model, "__dict__", {})
+    if is_booster(model) or _is_catboost(model):
+        yield Trees(model, steps)
+    elif isinstance(own.get("steps"), list) and _has(model, "named_steps"):
+        *before, last = (step for _, step in model.steps)
+        # The others are "passthrough", or samplers, which act only in the fit.
+        yield from trees_in(last, (*steps, *(step for step in before if _has(step, "transform"))))
+    elif "estimators_features_" not in own:  # In bagging, each member gets other columns.
+        members: Any = next((own[name] for name in _MEMBERS if name in own), [])
+        selects = (model,) * ("support_" in own)  # As recursive feature elimination does.
+        for member in members if isinstance(members, list) else [members]:
+            yield from trees_in(member, steps + selects)
+
+
+def tree_columns(model: Any) -> list[str]:
+    """The names known to the first of its trees that get the table as it is."""
+    return next((trees.columns for trees in trees_in(model) if not trees.steps), [])

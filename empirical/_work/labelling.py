@@ -1,0 +1,132 @@
+"""Match the labels and the target to the model's classes, and warn of likely mistakes."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from empirical._engine.arrays import Integers
+from empirical._errors import InputError, MeasurementWarning
+from empirical._inputs.data.labels import encode_labels, imagenet_numbers, places_among
+from empirical._inputs.data.source import (
+    Source,
+    as_array,
+    listed,
+)
+from empirical._inputs.model.adapter import Adapted
+from empirical._inputs.model.outputs import label_names
+
+
+class Labels(NamedTuple):
+    codes: Integers
+    """The number of each point's class among the model's outputs."""
+    names: Sequence[Any] | None
+    accuracy: float | None
+    notes: list[str]
+
+
+def read_labels(
+    raw: np.ndarray | None,
+    predicted: Integers,
+    indices: Integers,
+    source: Source,
+    adapted: Adapted,
+    classes: Any,
+    are_given_apart: bool,
+) -> Labels:
+    """Labels that ``are_given_apart`` from the data are not numbered by the data's classes."""
+    convention = adapted.classifier.convention
+    count = convention.class_count
+    if classes is not None and count not in (None, len(classes)):
+        raise InputError(f"classes names {len(classes)} classes, but the model has {count}.")
+    names, notes = _class_names(classes, adapted, source), []
+    if raw is None:
+        return Labels(predicted, names, None, ["The labels are the model's own predictions."])
+    if convention.names:
+        raw = np.array(label_names(raw)).reshape(raw.shape)
+    elif (numbers := imagenet_numbers(raw, source.classes, names, count)) is not None:
+        raw = numbers
+        notes.append("The thousand WordNet ids are read as ImageNet's classes.")
+    try:
+        codes, names = encode_labels(raw, indices, names, count)
+    except InputError as error:  # The column that was taken for the labels may be no such thing.
+        origins = [note for note in source.notes if note.startswith("Labels")]
+        raise InputError(" ".join([str(error), *origins])) from None
+    is_stated = classes is not None or adapted.classes or convention.names
+    if names is not None and not is_stated and raw.dtype.kind in "OU":
+        notes.append(
+            "Class names are matched to the model's outputs in sorted order; classes= "
+            "(--classes) sets another."
+        )
+    accuracy = float(np.mean(codes == predicted))
+    if not are_given_apart and raw.dtype.kind in "iu":
+        _warn_of_other_order(source.classes, names, codes, predicted)
+    _warn_of_odd_labels(raw, accuracy, count or len(set(codes)))
+    return Labels(codes, names, accuracy, notes)
+
+
+def _class_names(classes: Any, adapted: Adapted, source: Source) -> Sequence[Any] | None:
+    convention = adapted.classifier.convention
+    if convention.names:
+        return convention.names
+    if classes is not None or adapted.classes is not None:
+        return adapted.classes if classes is None else list(classes)
+    fits = source.classes is not None and convention.class_count in (None, len(source.classes))
+    return source.classes if fits else None
+
+
+def target_classes(target: Any, names: Sequence[Any] | None, count: int | None) -> tuple[int, ...]:
+    wanted = np.atleast_1d(as_array(list(target) if isinstance(target, set) else target, "target"))
+    try:
+        if wanted.size == 0 or (names is None and not all(str(k).isdecimal() for k in wanted)):
+            raise InputError("no classes by those names")
+        return tuple(sorted(set(encode_labels(wanted, wanted, names, count)[0].tolist())))
+    except InputError as error:
+        known = ", ".join(map(str, names[:10])) if names else f"0 to {(count or 0) - 1}"
+        raise InputError(
+            f"target is {wanted.tolist()}; it must list classes of the model ({known})."
+        ) from error
+
+
+def _warn_of_other_order(
+    own: Sequence[Any] | None, names: Sequence[Any] | None, codes: Integers, predicted: Integers
+) -> None:
+    """A data set may number its ``own`` classes otherwise than the model does its ``names``.
+
+    The labels are not renumbered, since the data set may already have done that.
+    """
+    if own is None or names is None or codes.max() >= len(own):
+        return
+    with suppress(InputError):  # A name is ambiguous.
+        by_name = np.array(places_among(own, names))[codes]
+        if (by_name == predicted).sum() > (codes == predicted).sum():
+            warnings.warn(
+                f"The data set lists its classes as {listed(own)}, and the model as "
+                f"{listed(names)}. The labels are read as the model's numbers, which is probably "
+                "wrong. Pass the name of each point's class as labels=.",
+                MeasurementWarning,
+                stacklevel=5,
+            )
+
+
+def _warn_of_odd_labels(raw: np.ndarray, accuracy: float, classes: int) -> None:
+    if len(raw) < 5:
+        return
+    chance = 1 / max(classes, 2)
+    # Test sets whose labels are withheld often have -1 in their place. One-hot rows never do.
+    if accuracy < 1 and raw.size == len(raw) and np.isin(raw.astype(str), ("-1", "-1.0")).all():
+        message = (
+            "Every label is -1, which is read as the first class. If -1 means that a point has no "
+            "label, measure against the model's own predictions (labels=None, --predicted)."
+        )
+    elif accuracy <= chance + 0.15 * (1 - chance):
+        message = (
+            f"The model gets {accuracy:.0%} of these points right, and chance gives {chance:.0%}. "
+            "The preprocessing (scale_bytes, mean, std, layout) or the order of the labels is "
+            "probably wrong."
+        )
+    else:
+        return
+    warnings.warn(message, MeasurementWarning, stacklevel=5)

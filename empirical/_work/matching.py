@@ -1,0 +1,136 @@
+"""Find the form in which a model takes the data: the order of columns, a table or an array."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from empirical._engine.arrays import evenly_spaced
+from empirical._errors import InputError
+from empirical._inputs.bounds import fitted_bounds
+from empirical._inputs.data.source import (
+    LARGEST_DIMENSION,
+    Source,
+    as_array,
+    decoded,
+    in_order_of,
+    places_of,
+)
+from empirical._inputs.model.adapter import Adapted, ModelOptions, adapt
+from empirical._inputs.model.calling import ShapeMismatchError
+from empirical._inputs.model.foreign import (
+    Decoder,
+    OnnxModel,
+    fitted_columns,
+    is_estimator,
+)
+from empirical._inputs.model.trees import reads_codes, tree_columns
+from empirical._work.first_pass import CHUNK_ELEMENTS, are_finite
+
+
+def in_fitted_order(source: Source, model: Any) -> Source:
+    """A table's columns in the order that the model was fitted on.
+
+    Boosted trees may also be given a table that has none of their names, and read it by position.
+    """
+    names = tree_columns(model)
+    is_named = any(place is not None for place in places_of(names, source.columns or ()))
+    return in_order_of(source, fitted_columns(model) or (names if is_named else None))
+
+
+def adapt_to_data(
+    model: Any, source: Source, labels: Any, options: ModelOptions
+) -> tuple[Source, Adapted]:
+    """A function of a table may want a DataFrame or an array. With text, the first is likelier."""
+    as_frame = partial(decoded, columns=source.columns or (), categories=source.categories)
+    first = replace(options, decode=as_frame if source.categories else None)
+    try:
+        return _adapt_to(model, source, labels, first)
+    except InputError as error:
+        if (
+            source.columns is None
+            or is_estimator(model)
+            or (reads_codes(model) and source.categories and source.columns == tree_columns(model))
+            or isinstance(model, torch.nn.Module | OnnxModel)
+        ):
+            raise
+        other = partial(_as_values, as_frame) if source.categories else as_frame
+        try:
+            return _adapt_to(model, source, labels, replace(options, decode=other))
+        except InputError as second:
+            if _never_ran(error) and not _never_ran(second):
+                raise
+            raise error from error.__cause__
+
+
+def _never_ran(error: InputError) -> bool:
+    """Whether `_adapt_to` found no way in which the model takes a table."""
+    return isinstance(error.__cause__, ShapeMismatchError)
+
+
+def _as_values(as_frame: Decoder, points: np.ndarray) -> Any:
+    return as_frame(points).to_numpy()
+
+
+def _adapt_to(
+    model: Any, source: Source, labels: Any, options: ModelOptions
+) -> tuple[Source, Adapted]:
+    """Read the data as a batch or, failing that, as one point with no batch axis."""
+    first = source.read(np.array([0]))
+    label_count = None if labels is None else as_array(labels, "labels").size
+    readings = [source]
+    if source.read_labels is None and first.size * source.count <= LARGEST_DIMENSION:
+        whole = np.arange(source.count)
+        single = replace(source, count=1, read=lambda rows: source.read(whole)[None][rows])
+        likely = label_count == 1 < source.count or (
+            first.ndim == 1 and label_count != source.count
+        )
+        readings = [single, source] if likely else [source, single]
+    failures, unbatched = [], None
+    for reading in readings:
+        sample = _sample_of(reading)
+        try:
+            own = replace(options, bounds=fitted_bounds(options.bounds, reading, sample.shape[1:]))
+            adapted = adapt(model, sample, own, partial(_spread_of, reading, sample[0].size))
+        except InputError as error:
+            failures.append(error)
+            if reading is source and not isinstance(error, ShapeMismatchError) and not unbatched:
+                raise
+            continue
+        # A model may seem to take one point with no batch axis, when that point is a batch.
+        if adapted.classifier.forward.has_batch_axis:
+            return reading, adapted
+        unbatched = unbatched or (reading, adapted)
+    if unbatched:
+        return unbatched
+    if source.columns is not None:
+        raise InputError(
+            f"{failures[0]} The table has {len(source.columns)} columns of features. If one "
+            "is the label or an identifier, name the label with --label-column (a name or a "
+            "position; -1 is the last), or the features with --columns. " + " ".join(source.notes)
+        ) from failures[0]
+    raise failures[0]
+
+
+def _sample_of(source: Source) -> np.ndarray:
+    if (size := source.read(np.array([0])).size) > LARGEST_DIMENSION or size == 0:
+        raise InputError(
+            f"A point has {size:,} coordinates; from 1 to {LARGEST_DIMENSION:,} are allowed. "
+            "Check that the first axis counts the points, or downsample them."
+        )
+    positions = np.arange(min(source.count, 8))
+    sample = source.points(positions)
+    if not np.array_equal(sample, source.points(positions), equal_nan=True):
+        raise InputError("The data change from one reading to the next. Turn augmentation off.")
+    if source.flaw and (is_wrong := np.isinf(sample).any(axis=1)).any():
+        raise InputError(source.flaw(int(is_wrong.argmax())))
+    return np.nan_to_num(sample, posinf=0, neginf=0)
+
+
+def _spread_of(source: Source, dim: int) -> np.ndarray:
+    """All the points, or as many as one chunk holds, evenly spaced."""
+    points = source.points(evenly_spaced(source.count, max(CHUNK_ELEMENTS // dim, 1)))
+    finite = are_finite(points)
+    return points[finite] if finite.any() else np.nan_to_num(points, posinf=0, neginf=0)
