@@ -4,6 +4,7 @@ import importlib
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -112,7 +113,7 @@ def test_a_hook_that_reaches_the_original_through_a_global_is_refused(dtype):
     model = Tapped(lambda own: eval("lambda *arguments: own.store(*arguments)", {"own": own}))
     model.forward = lambda x: model.layer(x) + model.features["scores"]
     model.to(dtype)(torch.ones(1, 4, dtype=dtype))
-    with pytest.raises(InputError, match="writes to the module through a global"):
+    with pytest.raises(InputError, match="reaches the module through a global"):
         empirical.boundary_distance(model, POINTS[:1])
     model.forward = model.layer.forward  # The hook now only keeps a record.
     model.register_forward_hook(*model.layer._forward_hooks.values())
@@ -125,8 +126,25 @@ def test_a_hook_that_appends_to_the_original_s_list_is_refused():
     hook = "lambda *arguments: own.log['outputs'].append(arguments[-1])"
     model.layer.register_forward_hook(eval(hook, {"own": model}))
     model.forward = lambda x: model.layer(x) + model.log["outputs"][-1]
-    with pytest.raises(InputError, match="writes to the module through a global"):
+    with pytest.raises(InputError, match="reaches the module through a global"):
         empirical.boundary_distance(model, POINTS[:1])
+
+
+@pytest.mark.parametrize("reads", [True, False])
+def test_a_hook_that_reads_the_original_through_a_global_is_refused(reads):
+    class Keeping(Plain):
+        def forward(self, x):
+            self.kept = x[:, :2]
+            return self.layer(x)
+
+    model = Keeping()
+    hook = f"lambda *arguments: arguments[-1] + {reads} * own.kept"
+    model.layer.register_forward_hook(eval(hook, {"own": model}))
+    model(torch.ones(1, 4))
+    kept = model.kept
+    with pytest.raises(InputError, match="through a global") if reads else nullcontext():
+        empirical.boundary_distance(model, POINTS[:1])
+    assert model.kept is kept
 
 
 def test_a_layer_behind_a_patched_forward_is_compressed():

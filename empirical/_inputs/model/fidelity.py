@@ -1,8 +1,9 @@
-"""Refuse a copy of a module that reads a stale value, because a hook writes to the original."""
+"""Refuse a copy of a module that would read a stale value, as a hook reaches the original."""
 
 import copy
 from collections import deque
 from collections.abc import Iterator
+from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
@@ -19,28 +20,48 @@ _DEPTH = 3
 
 @torch.no_grad()
 def check_copy(original: Any, forward: Forward, points: Tensor) -> None:
-    """Call the copy, give it whatever that call wrote to the original, and call it again.
+    """Call the copy, share whatever that call wrote to either module, and call it again.
 
-    The scores stay the same if the hook only keeps a record. The original is never called.
+    The scores stay the same if a hook only keeps a record. The original is never called, and gets
+    its own values back.
     """
     if not isinstance(original, nn.Module) or not isinstance(forward.model, nn.Module):
         return
-    before = _stored(original)
-    scores, after = forward(points), _stored(original)
-    written = [k for k in after if list(map(id, after[k])) != list(map(id, before.get(k, ())))]
-    if not written:
+    before = _stored(original), _stored(forward.model)
+    scores = forward(points)
+    on_original, on_copy = map(_written, (original, forward.model), before)
+    # Only a tensor that the original already holds can be read there by mistake.
+    on_copy = [place for place in on_copy if before[0].get(place) and place not in on_original]
+    if not on_original and not on_copy:
         return
-    theirs, ours = dict(original.named_modules()), dict(forward.model.named_modules())
-    for layer, name in written:
-        value = vars(theirs[layer])[name]
-        if layer in ours and value is not vars(ours[layer]).get(name):
-            vars(ours[layer])[name] = value if torch.is_tensor(value) else copy.copy(value)
-    if not same_scores(forward(points), scores):
+    theirs, ours = (
+        {name: vars(layer) for name, layer in module.named_modules()}
+        for module in (original, forward.model)
+    )
+    for layer, name in on_original:
+        value = theirs[layer][name]
+        if layer in ours and value is not ours[layer].get(name):
+            ours[layer][name] = _snapshot(value)
+    with ExitStack() as restore:
+        for layer, name in on_copy:
+            restore.callback(theirs[layer].update, {name: theirs[layer][name]})
+            theirs[layer][name] = _snapshot(ours[layer][name])
+        again = forward(points)
+    if not same_scores(again, scores):
         raise InputError(
-            "A hook writes to the module through a global name, so a copy of the module would "
+            "A hook reaches the module through a global name, so a copy of the module would "
             "read an old value. Make the hook a method of the module, or call .eval() and pass a "
             "function that calls the module."
         )
+
+
+def _snapshot(value: Any) -> Any:
+    return value if torch.is_tensor(value) else copy.copy(value)
+
+
+def _written(module: nn.Module, before: dict[tuple[str, str], list[Tensor]]) -> list[Any]:
+    after = _stored(module)
+    return [k for k in after if list(map(id, after[k])) != list(map(id, before.get(k, ())))]
 
 
 def _stored(module: nn.Module) -> dict[tuple[str, str], list[Tensor]]:
