@@ -309,6 +309,13 @@ def test_points_off_the_manifold_are_refused_with_their_distance():
     assert list(risks.table["error_l2"]) == pytest.approx([0, 0.25, 0.1])
 
 
+@pytest.mark.parametrize("declared", [5, 6, 7])
+def test_a_wrong_intrinsic_dim_is_warned_of(declared, recwarn):
+    (manifold := Subspace()).intrinsic_dim = declared
+    manifold_risks(lambda x: x[:, 0] - 1, manifold, Subspace.rows[:2], epsilon=0.1)
+    assert any("Check intrinsic_dim" in str(w.message) for w in recwarn) == (declared != 6)
+
+
 class Skewed(ht.Manifold):
     dim, intrinsic_dim = 2, 1
     project = CIRCLE.project

@@ -119,6 +119,24 @@ class ExactGeometry(Geometry):
         if drift > 1e-9 * size or feet.equal(feet.float().to(feet)):
             self.tolerance = 1e-3
 
+    def tangent_mismatch(self, points: Tensor) -> float:
+        """How far the projection's derivative is from the projector on the tangent space.
+
+        It is relative, and is the least over the points and steps, since an edge or rounding
+        may spoil some of them.
+        """
+        feet, size = self.encode(points), float(points.abs().max()) or 1
+        frame, generator = self.frame(feet), np.random.default_rng(0)
+        moves = self.tensor(generator.standard_normal((4, *feet.shape)) / self.dim**0.5)
+        expected = torch.stack([frame.tangent_part(move) for move in moves])
+
+        def mismatch(step: float) -> float:
+            ends = [self.encode(feet + step * m) - self.encode(feet - step * m) for m in moves]
+            misses = torch.stack(ends) / (2 * step) - expected
+            return float((misses.norm(dim=(0, 2)) / expected.norm(dim=(0, 2))).min())
+
+        return min(mismatch(share * size) for share in (1e-2, 1e-4, 1e-6, 1e-9))
+
     def encode(self, points: Tensor) -> Tensor:
         return self._ask("project", points, ())
 

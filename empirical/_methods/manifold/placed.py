@@ -1,5 +1,6 @@
 """A model, its data and their manifold, checked together."""
 
+import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 
 from empirical._engine.arrays import blocks
 from empirical._engine.devices import there_or_on_cpu, with_float64
-from empirical._errors import InputError
+from empirical._errors import InputError, MeasurementWarning
 from empirical._inputs.data.source import are_in_place, listed, places_of, warn_if_reordered
 from empirical._inputs.model.foreign import fitted_columns
 from empirical._methods.manifold.autoencoder import geometry_of
@@ -20,6 +21,12 @@ from empirical._work.problem import Problem
 _BATCH_ELEMENTS, _LARGEST_BATCH = 2**23, 1024
 # Against the largest coordinate: what single precision, or six printed digits, may lose.
 _ON_MANIFOLD = 1e-5
+_TANGENT_MISMATCH = 0.05
+_WRONG_TANGENTS = (
+    "The manifold's project and its tangent spaces disagree, so the normal risks are probably "
+    "wrong. Check intrinsic_dim, and that project returns the nearest point. If the first points "
+    "all lie on an edge of the manifold, that may be the cause instead."
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,9 @@ def place(problem: Problem, manifold: Any, project: bool) -> Placed:
         return Placed(problem, geometry, "reconstruction")
     if not type(manifold).__module__.startswith("heattheory."):  # Ours compute in float64.
         geometry.allow_for_rounding(geometry.flat(sample))
+        if geometry.tangent_mismatch(geometry.flat(sample)) > _TANGENT_MISMATCH:
+            problem.notes += (_WRONG_TANGENTS,)
+            warnings.warn(_WRONG_TANGENTS, MeasurementWarning, stacklevel=3)
     placed = Placed(problem, geometry, "projection" if project else None)
     if not project:
         _check_on_manifold(placed)
