@@ -1,6 +1,7 @@
 """A problem whose noise has a shape: `prepare`, and then the noise is fitted to it."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 
 from empirical._engine.arrays import Flags
 from empirical._engine.devices import choose_device, full_precision
-from empirical._errors import InputError, brief
+from empirical._errors import InputError, MeasurementWarning, brief
 from empirical._inputs.data.source import Source
 from empirical._inputs.model.adapter import has_gradients
 from empirical._inputs.model.copies import flush_tiny_weights, private_copy, weight_dtype
@@ -19,6 +20,7 @@ from empirical._inputs.model.layers import Split, Wrapper, layer_name
 from empirical._inputs.model.tokens import (
     TokenModel,
     Tokens,
+    has_decoder,
     has_tokenizer,
     network_of,
     read_tokens,
@@ -32,6 +34,10 @@ from empirical._work.options import ModelKeywords
 from empirical._work.problem import Problem, prepare, time_an_evaluation
 
 _Free = Callable[[int], Flags] | Flags
+_CLEAN_DECODER = (
+    "Only the encoder's embeddings move. The decoder reads the sentence without noise, so the "
+    "model may look more robust than one that has only an encoder."
+)
 _HEAD_BATCH = 16
 _UNITS = {
     "scaled": "multiples of each feature's scale",
@@ -146,6 +152,9 @@ def _of_text(
     problem.digests = point_digests(rows)
     problem.model, problem.words = network, tokens.words
     problem.tokenizer_digest = tokens.tokenizer_digest
+    if has_decoder(network) and name == word_embedding(network):
+        problem.notes += (_CLEAN_DECODER,)
+        warnings.warn(_CLEAN_DECODER, MeasurementWarning, stacklevel=5)
     in_layer = np.arange(problem.dim) < math.prod(split.shape)
     added = split.shape[0] - rows.shape[2] if len(split.shape) == 2 else -1
     # A model such as Longformer pads the ids further before it embeds them.

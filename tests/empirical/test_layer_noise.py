@@ -1,6 +1,7 @@
 """Noise on a layer, and on the embeddings of sentences."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -47,6 +48,24 @@ def test_what_bypasses_a_layer_keeps_its_value(is_traceable):
     table = empirical.hitting_probability(model, points, time=9, **options).table
     assert (abs(table.psi - 0.31731) < 4.5 * table.psi_se).all()
     assert (sum(rows) < table.evaluations.sum() / 4) == is_traceable
+
+
+def test_a_layer_that_puts_the_time_before_the_batch():
+    class TimeFirst(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.steps = nn.Identity()
+
+        def forward(self, x):
+            steps = self.steps(x.transpose(0, 1))
+            return 3 * steps[0, :, 1] + 4 * steps[2, :, 0]
+
+    points = np.arange(18, dtype=np.float32).reshape(3, 3, 2)
+    options = {"noise": Noise.layer("steps"), "output": "logits"}
+    found = empirical.boundary_distance(TimeFirst(), points, **options)
+    assert found.table.distance.tolist() == pytest.approx([19 / 5, 61 / 5, 103 / 5], rel=1e-3)
+    moved = np.array([[0, -0.6], [0, 0], [-0.8, 0]]) * 19 / 5
+    assert found.points[0] == pytest.approx(points[0] + moved, abs=0.02)
 
 
 def test_a_layer_s_noise_travels_to_workers():
@@ -148,6 +167,20 @@ def test_a_wrong_embedding_is_wrong_for_the_model_itself(tiny_bert):
     assert (moved - clean).norm(dim=(1, 2)).tolist() == pytest.approx(
         list(found.table.distance), 1e-4
     )
+
+
+def test_an_encoder_s_embeddings_move_and_its_decoder_s_do_not():
+    torch.manual_seed(0)
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    sizes = {f"{side}coder_{name}": size for side in ("en", "de") for name, size in sizes.items()}
+    config = transformers.BartConfig(vocab_size=9, d_model=8, init_std=0.5, **sizes)
+    model, ids = transformers.BartForSequenceClassification(config).eval(), [[0, 5, 6, 2]]
+    pipeline = SimpleNamespace(model=model, tokenizer=object())
+    with pytest.warns(empirical.MeasurementWarning, match="Only the encoder's embeddings move"):
+        found = empirical.boundary_distance(pipeline, ids, steps=10)
+    before = model(torch.tensor(ids)).logits.argmax()
+    model.model.encoder.embed_tokens.register_forward_hook(lambda *_: torch.tensor(found.points))
+    assert model(torch.tensor(ids)).logits.argmax() != before
 
 
 def test_a_file_of_sentences_to_shaded_words(tiny_bert, cli, tmp_path):

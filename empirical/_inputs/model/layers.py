@@ -100,6 +100,7 @@ class _Spliced(nn.Module):
     def __init__(self, whole: Wrapper, name: str, of_input: bool) -> None:
         super().__init__()
         self.whole, self.name, self.of_input = whole, name, of_input
+        self.batch_axis = 0
 
     def head(self, inputs: Tensor) -> tuple[Any, ...]:
         def stop(values: Tensor) -> None:
@@ -108,13 +109,15 @@ class _Spliced(nn.Module):
         try:
             self._run(inputs.clone(), stop)
         except _ReachedError as reached:
-            return reached.args[0], inputs
+            values = reached.args[0]
+            return values.movedim(self.batch_axis, 0) if self.batch_axis else values, inputs
         return None, inputs
 
     def forward(self, hidden: Tensor, inputs: Tensor) -> Any:
         def put(values: Tensor) -> Tensor:
             # A model of text may have dropped padding that all the rows share.
-            new = hidden[tuple(map(slice, values.shape))]
+            new = hidden.movedim(0, self.batch_axis)[tuple(map(slice, values.shape))]
+            new = new.contiguous() if self.batch_axis else new
             # In place, so that a shortcut which starts at a layer's input has the new values too.
             return values.copy_(new) if self.of_input else new
 
@@ -131,18 +134,14 @@ class Split:
 
     def __init__(self, whole: Wrapper, name: str, example: Tensor, of_input: bool = False) -> None:
         spliced = _Spliced(whole, f"network.{name}", of_input)
+        spliced.batch_axis = _batch_axis(spliced, example, name)
         hidden = spliced.head(example)[0]
-        is_batch = torch.is_tensor(hidden) and hidden.shape[:1] == (len(example),)
-        if not is_batch or not hidden.is_floating_point() or len(spliced.head(example[:1])[0]) != 1:
-            raise InputError(
-                f"Layer {name!r} is never called, or does not return real numbers with the batch "
-                "as their first axis. Choose another layer."
-            )
         self.shape, self.is_traced = tuple(hidden.shape[1:]), False
         self._head: Callable[[Tensor], Any] = spliced.head
         self.tail = Tail(spliced, (hidden, example))
-        with suppress(Exception):  # A trace of a user's code can raise anything.
-            self._trace(spliced, example)
+        if spliced.batch_axis == 0:
+            with suppress(Exception):  # A trace of a user's code can raise anything.
+                self._trace(spliced, example)
 
     def rows(self, inputs: Tensor) -> Tensor:
         hidden, *carried = self._head(inputs.clone())
@@ -165,6 +164,19 @@ class Split:
         is_same = all(same_scores(ours[place], theirs[place], 1e-5) for place in theirs)
         if is_same and torch.equal(hidden, spliced.head(example)[0]):
             self._head, self.tail, self.is_traced = head, tail, True
+
+
+def _batch_axis(spliced: _Spliced, example: Tensor, name: str) -> int:
+    """Recurrent networks and some transformers put the time first, and the batch second."""
+    whole, one = (spliced.head(batch)[0] for batch in (example, example[:1]))
+    if torch.is_tensor(whole) and whole.is_floating_point():
+        for axis, sizes in enumerate(zip(whole.shape, one.shape, strict=False)):
+            if sizes == (len(example), 1):
+                return axis
+    raise InputError(
+        f"Layer {name!r} is never called, or does not return real numbers with an axis for the "
+        "batch. Choose another layer."
+    )
 
 
 def _flat(hidden: Tensor, *carried: Tensor) -> Tensor:

@@ -68,6 +68,8 @@ class TokenModel(Wrapper):
         self.keywords = {name: k for k, name in enumerate(tokens.columns) if k and name in taken}
         self.drops_padding = hasattr(network, "config") and _MASK in self.keywords
         self.padding = _padding_id(network) or 0
+        end = getattr(network.config, "eos_token_id", None) if has_decoder(network) else None
+        self.end = end if all(end in row for row in tokens.columns[_IDS]) else None
         largest = torch.tensor([[max(each.max(), 1)] for each in tokens.columns.values()])
         self.register_buffer("largest", largest, persistent=False)
 
@@ -77,6 +79,8 @@ class TokenModel(Wrapper):
             values[:, 1, 0] |= values[:, 1].sum(dim=1) == 0
             values[:, 0] = values[:, 0].where(values[:, 1] > 0, self.padding)
             values = values[:, :, : int(values[:, 1].any(dim=0).nonzero().max()) + 1]
+        if self.end is not None:  # A decoder classifies at this token, which a probe may lack.
+            values[:, 0, 0] = values[:, 0, 0].where((values[:, 0] == self.end).any(dim=1), self.end)
         keywords = {key: values[:, k] for key, k in self.keywords.items()}
         with default_device_for(inputs):
             return self.network(values[:, 0], **keywords)
@@ -116,12 +120,19 @@ def has_tokenizer(model: Any) -> bool:
     return getattr(model, "tokenizer", None) is not None and hasattr(model, "model")
 
 
+def has_decoder(network: Any) -> bool:
+    """Whether it reads the tokens a second time, as BART and T5 do."""
+    return bool(getattr(getattr(network, "config", None), "is_encoder_decoder", False))
+
+
 def word_embedding(network: Any) -> str | None:
     """The name of the embedding that a Hugging Face model states, or else of the first one."""
     layers = network.named_modules() if isinstance(network, nn.Module) else ()
     names = {layer: name for name, layer in layers if isinstance(layer, nn.Embedding)}
     with suppress(AttributeError, KeyError, NotImplementedError):
-        return names[network.get_input_embeddings()]
+        # An encoder and a decoder share their weights with an embedding that is never called.
+        reader = network.get_encoder() if has_decoder(network) else network
+        return names[reader.get_input_embeddings()]
     return next(iter(names.values()), None)
 
 
