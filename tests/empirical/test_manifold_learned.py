@@ -249,6 +249,19 @@ def test_confined_psi_against_reflection_for_a_tilted_half_space(dim, flat, degr
     assert (scores(np.ones(2)) > 4.5 * table["psi_se"]).any()
 
 
+@pytest.mark.parametrize("second", [1e-7, 0])
+def test_a_weak_direction_is_tangent_and_a_dead_one_is_noted(second):
+    """False alarm 1e-5."""
+    rows = torch.tensor([[1, 0, 0], [0, second, 0]], dtype=torch.float64)
+    plane = Autoencoder(lambda x: x @ rows.pinverse(), lambda codes: codes @ rows)
+    found = confined_hitting_probability(
+        lambda x: 1 - 0.6 * x[:, 0] - 0.8 * x[:, 1], plane, np.zeros((1, 3)), [1], time=1
+    )
+    tangent, exact = found.table.iloc[0], 2 * special.ndtr(-1 if second else -1 / 0.6)
+    assert abs(tangent.psi - exact) < 4.5 * tangent.psi_se
+    assert any("only 1 of 2 dimensions" in note for note in found.notes) == (not second)
+
+
 def test_confined_psi_where_a_space_is_parallel_to_the_boundary_or_the_point_is_wrong():
     points, options = [[0.0, 0, 0], [2, 0, 0]], {"time": 1, "rtol": 0.2, "atol": 0.01}
     patch = ht.FlatPatch(half_widths=(3, 3))

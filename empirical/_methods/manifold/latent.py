@@ -20,9 +20,9 @@ from empirical._inputs.model.copies import private_copy, weight_dtype
 from empirical._inputs.model.forward import Forward, ModelError
 from empirical._methods.manifold.geometry import Frame, Geometry
 
-# Against the largest singular value: below the first a direction is rounding noise, and below the
-# second a move along it would throw the code too far.
-_NOISE, _DAMPING = 1e-5, 1e-3
+# Against the largest singular value: below these a direction is rounding noise, in single and in
+# double precision, and below the last a move along it would throw the code too far.
+_NOISE, _DOUBLE_NOISE, _DAMPING = 1e-5, 1e-9, 1e-3
 _PROJECTION_STEPS = 12
 
 
@@ -88,6 +88,7 @@ class LatentGeometry(Geometry):
                 f"The codes have {self.intrinsic_dim} coordinates and the points {self.dim}, so "
                 "no direction need be normal. Use an autoencoder with a narrower code."
             )
+        self._is_double = torch.as_tensor(self._decoder(codes)).dtype == torch.float64
         self._differentiable = True
         try:
             self._differentiable = bool(self._jacobian(codes).any())
@@ -139,9 +140,15 @@ class LatentGeometry(Geometry):
         squares, axes = torch.linalg.eigh(jacobian @ jacobian.mT)
         largest = squares[:, -1:]
         kept, sizes = squares > _NOISE**2 * largest, squares.clamp(min=0).sqrt()
-        whitening = torch.where(kept, 1 / sizes, 0)[..., None] * axes.mT
+        rows = (torch.where(kept, 1 / sizes, 0)[..., None] * axes.mT) @ jacobian
+        # Features in unlike units give directions that are too weak for the Gram matrix.
+        if self._is_double and not kept.all():
+            axes, sizes, rows = torch.linalg.svd(jacobian, full_matrices=False)
+            axes, sizes, rows = axes.flip(2), sizes.flip(1), rows.flip(1)
+            squares, kept = sizes**2, sizes > _DOUBLE_NOISE * sizes[:, -1:]
+            rows = rows * kept[..., None]
         damped = torch.where(kept, sizes / (squares + _DAMPING**2 * largest), 0)
-        basis = (whitening @ jacobian).to(self._decoder.dtype)
+        basis = rows.to(self._decoder.dtype)
         stretch = squares.mean(dim=1, keepdim=True).sqrt()
         return Frame(basis, lift=damped[..., None] * axes.mT, stretch=stretch)
 

@@ -68,6 +68,7 @@ def place(problem: Problem, manifold: Any, project: bool) -> Placed:
     if geometry.device != device:
         problem.notes += (f"The manifold is computed on the CPU, since it cannot be on {device}.",)
     if not isinstance(geometry, ExactGeometry):
+        problem.notes += _notes_on_rank(geometry, geometry.flat(sample[:2]))
         return Placed(problem, geometry, "reconstruction")
     if not type(manifold).__module__.startswith("heattheory."):  # Ours compute in float64.
         geometry.allow_for_rounding(geometry.flat(sample))
@@ -78,6 +79,16 @@ def place(problem: Problem, manifold: Any, project: bool) -> Placed:
     if not project:
         _check_on_manifold(placed)
     return placed
+
+
+def _notes_on_rank(geometry: Geometry, points: torch.Tensor) -> tuple[str, ...]:
+    rank = int(geometry.frame(geometry.encode(points)).basis.any(dim=2).sum(dim=1).min())
+    note = (
+        f"The tangent space at one of the first points has only {rank} of {geometry.intrinsic_dim} "
+        "dimensions, since along the others the decoder moves too little to tell from rounding. If "
+        "the features have very different sizes, standardise them or use float64."
+    )
+    return (note,) if rank < geometry.intrinsic_dim else ()
 
 
 def _check_columns(problem: Problem, manifold: Any) -> None:
