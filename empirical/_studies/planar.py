@@ -86,7 +86,10 @@ def peaks(values: np.ndarray) -> list[tuple[Estimate, float]]:
         return kernels[rows].sum(axis=0)
 
     def found(heights: np.ndarray) -> np.ndarray:
-        return _TAUS[signal.find_peaks(heights, prominence=_LEAST_PROMINENCE * heights.max())[0]]
+        tops = signal.find_peaks(heights, prominence=_LEAST_PROMINENCE * heights.max())[0]
+        # The top of a parabola, since a peak's error can be less than the spacing of the grid.
+        left, top, right = (heights[tops + k] for k in (-1, 0, 1))
+        return _TAUS[tops] + (_TAUS[1] - _TAUS[0]) * (right - left) / (4 * top - 2 * (left + right))
 
     rows = np.arange(len(values))
     resampled = stats.bootstrap(

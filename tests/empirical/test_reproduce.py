@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy import stats
 
 from empirical import InputError
 from empirical._store.files import BusyError
@@ -77,6 +78,12 @@ def test_peaks_of_known_mixtures():
     assert [peak.value for peak, _ in two] == pytest.approx([3, 4.3], abs=0.15)
     assert min(share for _, share in two) > 0.95
     assert len(planar.peaks(rng.normal(4.3, 0.5, 1200))) == 1
+
+
+def test_a_sharp_peak_between_two_points_of_the_grid():
+    ((peak, _),) = planar.peaks(5.01 + 0.05 * stats.norm.ppf(np.arange(1, 1000) / 1000))
+    assert peak.value == pytest.approx(5.01, abs=1e-3)
+    assert peak.high - peak.low == pytest.approx(2 * 1.96 * 0.05 / 999**0.5, rel=0.25)
 
 
 def test_their_search_is_right_without_noise_and_overstates_with_it():
