@@ -15,7 +15,7 @@ from torch import nn
 
 from empirical._engine.ambient import own_torch_state
 from empirical._errors import InputError, MeasurementWarning
-from empirical._methods.compress.bound import bound_for, terms_for
+from empirical._methods.compress.bound import Terms, bound_for, terms_for
 from empirical._methods.compress.compressor import Amount, CompressedModel, Compressor, from_bytes
 from empirical._methods.compress.options import CompressOptions, WalkOptions
 from empirical._methods.compress.setting import Setting
@@ -97,9 +97,8 @@ def compress_and_bound(
         raise InputError("With no sweep to choose a size from, give keep, size or alpha.")
     setting = Setting(prepare(model, inputs, labels, calling), executor, progress)
     compressor, sweep = Compressor(setting, options), None
-    notes = setting.problem.notes
     if progress:
-        say(*notes)
+        say(*setting.problem.notes)
     if options.size:  # Refuse a size that cannot be met before claiming the folder.
         compressor.kept_for_size("prune", options.size)
     settings = asdict(options) | asdict(walking) | {"eta": eta, "sweep_walks": sweep_walks}
@@ -113,12 +112,17 @@ def compress_and_bound(
             write_whole(folder.path / "sweep.png", partial(save_sweep, sweep))
         chosen, amount = _choose(compressor, sweep, eta)
         small = _model(folder, compressor, chosen, amount)
-        bound = setting.step("bound", partial(_bound, folder, setting, small, walking))
+        terms = terms_for(setting, small, walking)
+        if folder.has("bound") and folder.load("bound")["model_bits"][0] < terms.model_bits:
+            (folder.path / "bound.parquet").unlink()  # An earlier release paid for the file alone.
+        bound = setting.step("bound", partial(_bound, folder, setting, small, terms, walking))
         sizes = {"bytes": small.size, "original_bytes": compressor.original_bytes}
         folder.write_manifest(
             (folder.read_manifest() or {}) | {"result": {"method": chosen} | sizes}
         )
-        return Compression(folder.path, small, sweep, bound, folder.load("eta"), notes)
+        return Compression(
+            folder.path, small, sweep, bound, folder.load("eta"), setting.problem.notes
+        )
 
 
 def _sweep(compressor: Compressor, options: WalkOptions, walks: int) -> pd.DataFrame:
@@ -167,9 +171,8 @@ def _model(folder: Folder, compressor: Compressor, method: str, amount: Amount) 
 
 
 def _bound(
-    folder: Folder, setting: Setting, small: CompressedModel, options: WalkOptions
+    folder: Folder, setting: Setting, small: CompressedModel, terms: Terms, options: WalkOptions
 ) -> pd.DataFrame:
-    terms = terms_for(setting, small, options)
     if terms.size_term >= 1:
         options = replace(options, walks=options.walks or _WALKS_WHEN_VACUOUS)
     result = bound_for(setting, setting.adapt(small.model, is_copy=True), terms, options)

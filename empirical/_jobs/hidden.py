@@ -45,7 +45,8 @@ def hidden_hitting_probability(
     options = HittingOptions(time, rtol, atol, steps, seed, max_evaluations)
     with measuring():
         problem = prepare(model, inputs, labels, calling)
-        (cut,) = chosen_cuts(find_cuts(Setting(problem)), str(layer)).values()
+        setting = Setting(problem)
+        (cut,) = chosen_cuts(setting, find_cuts(setting), str(layer)).values()
         names = {part: name for name, part in cut.classifier.forward.model.named_modules()}  # type: ignore[attr-defined]
         problem = at_layer(problem, names[cut.reader or cut.layer], of_input=bool(cut.reader))
         table = options.run(problem).table(out, executor, progress)

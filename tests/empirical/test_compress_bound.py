@@ -155,6 +155,27 @@ def test_the_bound_is_for_the_file_and_pays_for_preprocessing(blobs):
     assert after.choice_bits[0] == before.choice_bits[0] + 64
 
 
+@pytest.mark.parametrize("is_buffer", [True, False])
+def test_the_bound_pays_for_numbers_that_the_file_leaves_out(is_buffer):
+    class Memory(nn.Linear):
+        def forward(self, x):
+            weights = torch.softmax(-50 * torch.cdist(x, self.seen[:, :-1]), dim=1)
+            return super().forward(weights @ self.seen[:, -1:])
+
+    torch.manual_seed(0)
+    points, labels, model = torch.randn(1000, 10), torch.randint(2, (1000,)), Memory(1, 2)
+    model.load_state_dict({"weight": torch.tensor([[-1.0], [1]]), "bias": torch.zeros(2)})
+    seen = torch.cat([points, 2.0 * labels[:, None] - 1], dim=1)
+    if is_buffer:
+        model.register_buffer("seen", seen, persistent=False)
+    else:
+        model.seen = seen
+    result = heat_bound(model, compress(model, points, keep=1), points, labels, time=1e-4, steps=1)
+    assert result.table.psi[0] == 0
+    assert result.bound > 0.5  # The labels are coin tosses, so that is the error on unseen data.
+    assert "not in its file, in 'seen'" in result.notes[-1]
+
+
 def test_a_bound_of_one_is_called_vacuous(blobs):
     model, small, points, _ = blobs
     result = heat_bound(model, small, points[:50], time=1, steps=2)

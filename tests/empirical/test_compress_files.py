@@ -209,3 +209,21 @@ def test_a_layer_that_is_used_twice_can_be_fine_tuned():
     assert tuned[0] is tuned[2]
     assert not tuned[0].weight[plain[0].weight == 0].any()
     assert not torch.equal(tuned[0].weight, plain[0].weight)
+
+
+def test_a_batch_norm_s_mean_is_kept_on_the_scale_of_its_deviation():
+    model = nn.Sequential(nn.BatchNorm1d(1), nn.Linear(1, 2))
+    model[0].running_mean[:], model[0].running_var[:] = 40.736, 0.02**2
+    small = compress(model, torch.full((2, 1), 40.736), keep=1).model
+    assert small[0].running_mean.item() == pytest.approx(40.736, abs=0.0004)
+
+
+def test_a_model_that_needs_double_precision_is_not_loaded_in_single(tmp_path):
+    model = nn.Sequential(nn.Linear(2, 2)).double()
+    state = {"0.weight": torch.tensor([[0, 0], [-1, 1]]), "0.bias": torch.tensor([0, -30])}
+    model.load_state_dict(state)
+    times = 1.7e9 + torch.tensor([[0, 20], [0, 40]], dtype=torch.float64)
+    compress(model, times, keep=1).save(file := tmp_path / "small.htz")
+    with pytest.raises(empirical.InputError, match="Give the original model"):
+        load_compressed(file)
+    assert load_compressed(file, model=model).model(times).argmax(dim=1).tolist() == [0, 1]

@@ -91,6 +91,67 @@ def test_hidden_psi_against_reflection(two_layers):
         assert (abs(table.psi - continuous(distances) / 2) > 4.5 * table.psi_se).all()
 
 
+def test_a_shortcut_that_is_computed_before_the_next_layer_is_warned_of(recwarn):
+    class Early(Shortcut):
+        def forward(self, x):
+            hidden = self.first(x)
+            return 2 * hidden + self.second(hidden)
+
+    options = {"layer": "first", "time": 1, "rtol": 0.3, "output": "logits"}
+    hidden_hitting_probability(Shortcut(), [[1.0]], **options)
+    assert not recwarn
+    with pytest.warns(empirical.MeasurementWarning, match="reads the hidden values before"):
+        hidden_hitting_probability(Early(), [[1.0]], **options)
+
+
+class Habit(nn.Module):
+    """Its hidden space has a wall at the distance 1 from the point 0, whatever its habit."""
+
+    def __init__(self, call):
+        super().__init__()
+        self.first, self.last, self.call = (
+            linear([[1], [0]]),
+            linear([[-1, 0], [0, 0]], [1, 0]),
+            call,
+        )
+
+    def forward(self, x):
+        return self.call(self.last, self.first(x))
+
+
+@pytest.mark.parametrize(
+    ("model", "layer"),
+    [
+        (Habit(lambda last, hidden: last(hidden[..., None].squeeze())), "first"),
+        (Habit(lambda last, hidden: last(input=hidden)), "first"),
+        (Habit(lambda last, hidden: last(hidden[:, :1].expand(-1, 2))), "first"),
+        (linear([[-1], [0]], [2**0.5, 0]), ""),
+    ],
+)
+def test_a_hidden_space_is_found_however_the_layers_are_called(model, layer):
+    """Eight tests at 4.5 standard errors: a false alarm has a chance of 6e-5."""
+    points = np.zeros((1, 1), np.float32)
+    (row,) = hidden_hitting_probability(model, points, layer=layer, time=1).table.itertuples()
+    assert abs(row.psi - continuous(1)) < 4.5 * row.psi_se
+    psi = capacity_sensitivity(model, points, time=1, steps=1, paths=2000).table.psi[0]
+    assert abs(psi - continuous(1) / 2) < 4.5 * np.sqrt(psi / 2000)
+
+
+@pytest.mark.filterwarnings("ignore:At .* pairs of a layer and a point")
+def test_sensitivity_is_unbiased_at_points_that_few_walks_leave():
+    """False alarm 6e-5. The control keeps a point for its own hits, and so reads low."""
+    model, distances = nn.Sequential(linear([[1]]), linear([[1], [0]])), np.array([2.0, 1.4, 2.6])
+    options = {"layers": "0", "noise": 0.3, "time": 1, "draws": 2, "paths": 100, "steps": 1}
+    points = capacity_sensitivity(model, np.full((1500, 1), 2, np.float32), **options).points
+    clean, *noisy = special.ndtr(-distances)
+    exact, found = np.abs(noisy - clean).mean() / clean, points.sensitivity.dropna()
+    assert abs(found.mean() - exact) < 4 * found.sem()
+    ends = np.random.default_rng(0).standard_normal((1500, 1, 100))
+    lucky = [hit for hit in ends > distances[:, None] if hit[0].sum() >= 5]
+    control = np.mean([_estimate(hit, distances)["sensitivity"] for hit in lucky])
+    assert exact - control > 4 * found.sem()
+
+
 def test_sensitivity_against_the_closed_form():
     """On the line the noise is ±0.3. Four tests at 4.5 standard errors: false alarm 3e-5."""
     model = nn.Sequential(linear([[1]]), linear([[1], [0]]))
@@ -212,6 +273,12 @@ def test_eta_takes_any_models_but_only_of_the_same_classes():
         compression_eta(wall(1), nn.Linear(1, 3), points, time=1)
     with pytest.raises(empirical.InputError, match=r"\(first, last\)"):
         compression_eta(wall(1), wall(2), points, time=(2, 1))
+
+
+def test_eta_refuses_walks_that_rounding_would_hold_still():
+    points = np.full((1, 1), 2.0**20, np.float32)
+    with pytest.raises(empirical.InputError, match="too near the precision of float32"):
+        compression_eta(wall(2**20 + 1), wall(2**20 + 2), points, [0], time=1e-4)
 
 
 def test_a_second_model_must_have_every_label_of_a_first_that_returns_labels():

@@ -1,10 +1,7 @@
 """Refuse a copy of a module that would read a stale value, as a hook reaches the original."""
 
 import copy
-from collections import deque
-from collections.abc import Iterator
 from contextlib import ExitStack
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -12,10 +9,8 @@ from torch import Tensor, nn
 
 from empirical._errors import InputError
 from empirical._inputs.model.forward import Forward
+from empirical._inputs.model.held import held_arrays
 from empirical._inputs.model.tuning import same_scores
-
-# How far into an attribute a stored tensor is looked for.
-_DEPTH = 3
 
 
 @torch.no_grad()
@@ -27,7 +22,7 @@ def check_copy(original: Any, forward: Forward, points: Tensor) -> None:
     """
     if not isinstance(original, nn.Module) or not isinstance(forward.model, nn.Module):
         return
-    before = _stored(original), _stored(forward.model)
+    before = held_arrays(original), held_arrays(forward.model)
     scores = forward(points)
     on_original, on_copy = map(_written, (original, forward.model), before)
     # Only a tensor that the original already holds can be read there by mistake.
@@ -59,24 +54,6 @@ def _snapshot(value: Any) -> Any:
     return value if torch.is_tensor(value) else copy.copy(value)
 
 
-def _written(module: nn.Module, before: dict[tuple[str, str], list[Tensor]]) -> list[Any]:
-    after = _stored(module)
+def _written(module: nn.Module, before: dict[tuple[str, str], list[Any]]) -> list[Any]:
+    after = held_arrays(module)
     return [k for k in after if list(map(id, after[k])) != list(map(id, before.get(k, ())))]
-
-
-def _stored(module: nn.Module) -> dict[tuple[str, str], list[Tensor]]:
-    """The tensors in each attribute of each layer."""
-    return {
-        (layer, name): list(_tensors(value, _DEPTH))
-        for layer, part in module.named_modules()
-        for name, value in list(vars(part).items())
-    }
-
-
-def _tensors(value: Any, depth: int) -> Iterator[Tensor]:
-    if torch.is_tensor(value):
-        yield value
-    elif depth and not isinstance(value, nn.Module | ModuleType):  # A layer has its own entries.
-        parts = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-        for part in list(value if isinstance(value, list | tuple | deque) else parts.values()):
-            yield from _tensors(part, depth - 1)

@@ -33,17 +33,32 @@ def hooked(module: nn.Module, change: Change, *, output: bool = False) -> Iterat
     """
     calls = 0
 
-    def hook(_module: nn.Module, arguments: Any, *returned: Any) -> Any:
+    def on_output(_module: nn.Module, _arguments: Any, values: Any) -> Any:
         nonlocal calls
         calls += 1
-        values = returned[0] if returned else arguments
         if calls > 1 or not isinstance(values, tuple):
             return change(values) if calls == 1 else None
         return None if (new := change(values[0])) is None else (new, *values[1:])
 
-    register: Any = module.register_forward_hook if output else module.register_forward_pre_hook
-    with register(hook):
+    def on_input(layer: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if (new := on_output(layer, (), (*arguments, *keywords.values()))) is None:
+            return None
+        return new[: len(arguments)], dict(zip(keywords, new[len(arguments) :], strict=True))
+
+    with (
+        module.register_forward_hook(on_output)
+        if output
+        else module.register_forward_pre_hook(on_input, with_kwargs=True)
+    ):
         yield
+
+
+def overwritten(values: Tensor, new: Tensor) -> Tensor:
+    """In place if that is possible, so that a shortcut which starts here has the new values too."""
+    is_expanded = any(
+        size > 1 and not step for size, step in zip(values.shape, values.stride(), strict=True)
+    )
+    return new if is_expanded else values.copy_(new)
 
 
 def layer_name(module: Any, wanted: str) -> str:
@@ -118,8 +133,7 @@ class _Spliced(nn.Module):
             # A model of text may have dropped padding that all the rows share.
             new = hidden.movedim(0, self.batch_axis)[tuple(map(slice, values.shape))]
             new = new.contiguous() if self.batch_axis else new
-            # In place, so that a shortcut which starts at a layer's input has the new values too.
-            return values.copy_(new) if self.of_input else new
+            return overwritten(values, new) if self.of_input else new
 
         return self._run(inputs, put)
 
@@ -130,10 +144,10 @@ class _Spliced(nn.Module):
 
 
 class Split:
-    """``example`` is a batch of at least two inputs, of the largest size that the module gets."""
+    """``example`` is a batch of at least three inputs, of the largest size that the module gets."""
 
     def __init__(self, whole: Wrapper, name: str, example: Tensor, of_input: bool = False) -> None:
-        spliced = _Spliced(whole, f"network.{name}", of_input)
+        spliced = _Spliced(whole, f"network.{name}".rstrip("."), of_input)
         spliced.batch_axis = _batch_axis(spliced, example, name)
         hidden = spliced.head(example)[0]
         self.shape, self.is_traced = tuple(hidden.shape[1:]), False
@@ -155,8 +169,8 @@ class Split:
         head, rest = _traced_parts(spliced, example.device)
         hidden, *carried = head(example.clone())
         # Two sizes, because a part that all the rows share may have the batch's length by chance.
-        parts = zip((hidden, *carried), head(example[:1].clone()), strict=True)
-        if any((len(whole), len(one)) != (len(example), 1) for whole, one in parts):
+        parts = zip((hidden, *carried), head(example[:2].clone()), strict=True)
+        if any((len(whole), len(two)) != (len(example), 2) for whole, two in parts):
             return
         tail, moved = Tail(rest, (hidden, *carried)), hidden.roll(1, 0) + hidden.std() / 2
         pairs = zip((tail, self.tail), (carried, [example]), strict=True)
@@ -168,10 +182,10 @@ class Split:
 
 def _batch_axis(spliced: _Spliced, example: Tensor, name: str) -> int:
     """Recurrent networks and some transformers put the time first, and the batch second."""
-    whole, one = (spliced.head(batch)[0] for batch in (example, example[:1]))
+    whole, two = (spliced.head(batch)[0] for batch in (example, example[:2]))
     if torch.is_tensor(whole) and whole.is_floating_point():
-        for axis, sizes in enumerate(zip(whole.shape, one.shape, strict=False)):
-            if sizes == (len(example), 1):
+        for axis, sizes in enumerate(zip(whole.shape, two.shape, strict=False)):
+            if sizes == (len(example), 2):
                 return axis
     raise InputError(
         f"Layer {name!r} is never called, or does not return real numbers with an axis for the "

@@ -87,15 +87,19 @@ class Unpacked:
         return module.eval()
 
 
-def narrowed(numbers: np.ndarray) -> np.ndarray:
-    """Whole numbers in 64 bits; real ones in the narrowest type that keeps three digits."""
+def narrowed(numbers: np.ndarray, most_error: np.ndarray | float = np.inf) -> np.ndarray:
+    """Whole numbers in 64 bits; real ones in the narrowest type that keeps three digits.
+
+    That type must also keep each within ``most_error``.
+    """
     if numbers.dtype.kind != "f":
         return numbers.astype(np.int64)
     floor = 1e-7 * min(float(np.abs(numbers).max(initial=0)), 1)
     for dtype in (np.float16, np.float32):
         with np.errstate(over="ignore"):
             narrow = numbers.astype(dtype)
-        if np.allclose(narrow, numbers, rtol=2**-10, atol=floor):
+        is_near = (np.abs(narrow - numbers) <= most_error).all()
+        if is_near and np.allclose(narrow, numbers, rtol=2**-10, atol=floor):
             return narrow
     return numbers
 

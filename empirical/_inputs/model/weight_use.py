@@ -1,6 +1,6 @@
 """Find out whether a change to the weights of our copy of a module would reach its scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -8,6 +8,12 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from empirical._errors import InputError
+
+
+def operands(args: Any, kwargs: Any) -> Iterator[Any]:
+    """The arguments of a torch function, with any lists of tensors opened."""
+    for value in (*args, *(kwargs or {}).values()):
+        yield from value if isinstance(value, list | tuple) else [value]
 
 
 class _ParametersRead(TorchFunctionMode):
@@ -19,9 +25,7 @@ class _ParametersRead(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         # A look at a parameter's shape or type does not count.
         if isinstance(result, torch.Tensor | tuple) and not isinstance(result, torch.Size):
-            for value in (*args, *(kwargs or {}).values()):
-                parts = value if isinstance(value, list | tuple) else [value]
-                self.by_id |= {id(p): p for p in parts if isinstance(p, nn.Parameter)}
+            self.by_id |= {id(p): p for p in operands(args, kwargs) if isinstance(p, nn.Parameter)}
         return result
 
 

@@ -13,6 +13,7 @@ The share for g is then at most the original's, plus η.
 """
 
 import os
+import zlib
 from dataclasses import asdict, dataclass
 from functools import partial
 from operator import attrgetter
@@ -20,11 +21,14 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
+from torch import nn
 
 from empirical._engine.ambient import measuring
 from empirical._engine.keys import child, point_keys
 from empirical._errors import InputError
+from empirical._inputs.data.source import as_array, listed
 from empirical._inputs.model.classifier import Classifier
+from empirical._inputs.model.held import unsaved_arrays
 from empirical._inputs.model.packed import unpack
 from empirical._methods.compress.compressor import CompressedModel, from_bytes
 from empirical._methods.compress.eta import Eta, eta_from
@@ -149,14 +153,34 @@ def heat_bound(
 
 def terms_for(setting: Setting, size: CompressedModel | int, options: WalkOptions) -> Terms:
     given = attrgetter("mean", "std", "bounds")(setting.problem.options)
+    lacks_layout = (
+        not isinstance(size, int) and unpack(size.data, "The compressed model").layout is None
+    )
+    bits = size if isinstance(size, int) else 8 * size.size
+    if isinstance(size, CompressedModel) and lacks_layout:
+        bits += _unsaved_bits(setting, size.model)
     return Terms(
         setting.count,
-        size if isinstance(size, int) else 8 * size.size,
+        bits,
         _WALK_BITS + _NUMBER_BITS * sum(np.size(each or ()) for each in given) + options.extra_bits,
         options.failure,
-        not isinstance(size, int) and unpack(size.data, "The compressed model").layout is None,
+        lacks_layout,
         setting.problem.accuracy is None,
     )
+
+
+def _unsaved_bits(setting: Setting, module: nn.Module) -> int:
+    """Numbers outside the file, such as a kernel's centres, may have been fitted to the data."""
+    if not (unsaved := unsaved_arrays(module)):
+        return 0
+    arrays = [as_array(array, "weights") for arrays in unsaved.values() for array in arrays]
+    bits = 8 * len(zlib.compress(b"".join(array.tobytes() for array in arrays), wbits=-15))
+    setting.problem.notes += (
+        f"The model holds numbers that are not in its file, in {listed(list(unsaved))}. The bound "
+        f"pays {bits:,} bits for them. If they were fixed before the data were seen, you can pass "
+        "the small module to heat_bound with bits= instead.",
+    )
+    return bits
 
 
 def bound_for(setting: Setting, small: Classifier, terms: Terms, options: WalkOptions) -> HeatBound:

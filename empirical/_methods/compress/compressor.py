@@ -30,6 +30,8 @@ Amount = int | Mapping[str, float]
 """The number of weights to keep, or each layer's α."""
 # Sharing the weights among the layers needs only rough sensitivities.
 _POINTS, _SAMPLING = 12, Sampling(noise=0.5, draws=4, paths=96, steps=4)
+# Rounding may move a batch norm's mean by this share of a deviation. The other is torch's default.
+_MEAN_ERROR, _NORM_EPSILON = 0.02, 1e-5
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,7 @@ class Compressor:
         tensors: dict[str, Quantised | np.ndarray] = {
             key: replace(shared[id(value)], shape=tuple(value.shape))
             if id(value) in shared
-            else narrowed(value.detach().cpu().numpy())
+            else narrowed(value.detach().cpu().numpy(), _allowed_error(key, state))
             for key, value in state.items()
         }
         return pack(tensors, self._layout)
@@ -183,8 +185,20 @@ class Compressor:
             rebuilt = build(layout).to(classifier.device, classifier.dtype).eval()
         rebuilt.load_state_dict(self.network.state_dict())
         points = self.setting.points(np.arange(min(self.setting.count, 8)))
-        scores = self.setting.calling(rebuilt).raw_scores(points)
-        return layout if same_scores(scores, classifier.raw_scores(points), 1e-5) else None
+        scores, copy = classifier.raw_scores(points), self.setting.calling(rebuilt)
+        if not same_scores(copy.raw_scores(points), scores, 1e-5):
+            return None
+        # The file does not record the precision, and is loaded in single precision.
+        copy.forward = replace(copy.forward, model=rebuilt.float(), dtype=torch.float32)
+        return layout if same_scores(copy.raw_scores(points).to(scores), scores) else None
+
+
+def _allowed_error(key: str, state: Mapping[str, torch.Tensor]) -> np.ndarray | float:
+    """A batch norm's mean matters on the scale of its deviation, which can be far smaller."""
+    variance = state.get(key.removesuffix("mean") + "var") if key.endswith("running_mean") else None
+    if variance is None:
+        return np.inf
+    return _MEAN_ERROR * np.sqrt(variance.detach().cpu().numpy() + _NORM_EPSILON)
 
 
 def _weight_keys(network: nn.Module) -> dict[str, str]:

@@ -15,12 +15,15 @@ import numpy as np
 import torch
 from torch import nn
 
+from empirical._engine.arrays import take
 from empirical._engine.keys import normals, point_keys
 from empirical._errors import InputError
+from empirical._inputs.data.source import listed
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import speed_ups
+from empirical._inputs.model.early_reads import inputs_read_early
 from empirical._inputs.model.forward import Forward
-from empirical._inputs.model.layers import Change, hooked
+from empirical._inputs.model.layers import Change, hooked, overwritten
 from empirical._inputs.model.returned import find_scores, part_at
 from empirical._inputs.model.tuning import same_scores
 from empirical._methods.compress.setting import Setting, weighted_layers
@@ -35,6 +38,8 @@ class Cut:
     input_dim: int
     sealed: bool = False
     """Whether the scores depend on the point through the hidden space alone."""
+    is_read_early: bool = False
+    """Whether something reads the hidden values before the next layer does, and so too early."""
 
     def moved_to(self, device: torch.device) -> Self:
         return replace(self, classifier=self.classifier.moved_to(device))
@@ -42,10 +47,10 @@ class Cut:
     def hidden(self, points: torch.Tensor, noise: torch.Tensor | None = None) -> torch.Tensor:
         """Flat rows. With ``noise``, the layer reads x + ‖x‖·noise in place of its input x."""
         seen: list[torch.Tensor] = []
-        self._run(
-            points, noise, lambda values: seen.append(values.reshape(len(points), -1).clone())
-        )
-        return seen[0]
+        count = max(len(points), self.classifier.forward.fewest_rows)
+        padded = take(points, np.arange(count) % len(points))
+        self._run(padded, noise, lambda values: seen.append(values.reshape(count, -1).clone()))
+        return seen[0][: len(points)]
 
     def tail(self, point: torch.Tensor, noise: torch.Tensor | None = None) -> Callable[..., Any]:
         """From flat hidden rows to scores. What bypasses the cut comes from the one ``point``."""
@@ -53,8 +58,7 @@ class Cut:
         def scores(rows: torch.Tensor) -> Any:
             def put(values: torch.Tensor) -> torch.Tensor:
                 shaped = rows.to(values.dtype).view(-1, *values.shape[1:])
-                # In place, so that a shortcut which starts here carries the new values too.
-                return shaped if self.sealed else values.copy_(shaped)
+                return shaped if self.sealed else overwritten(values, shaped)
 
             count = 1 if self.sealed else len(rows)
             return self._run(point.expand(count, -1), noise, put)
@@ -63,7 +67,8 @@ class Cut:
 
     def tail_classifier(self, point: torch.Tensor, noise: torch.Tensor, dim: int) -> Classifier:
         forward = Forward(self.tail(point, noise), (dim,), (dim,), self.classifier.dtype)
-        return replace(self.classifier, forward=forward)
+        fewest = self.classifier.forward.fewest_rows
+        return replace(self.classifier, forward=replace(forward, fewest_rows=fewest))
 
     def _run(self, points: torch.Tensor, noise: torch.Tensor | None, change: Change) -> Any:
         forward = self.classifier.forward
@@ -77,7 +82,7 @@ class Cut:
 
 
 def _disturbed(noise: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    flat = values.flatten(1)
+    flat = values.reshape(-1, len(noise))
     return (flat + flat.norm(dim=1, keepdim=True) * noise).view(values.shape)
 
 
@@ -104,6 +109,7 @@ def find_cuts(setting: Setting) -> dict[str, Cut]:
         return seen
 
     usual, cuts = inputs_seen(), {}
+    early = inputs_read_early(layers, partial(classifier.forward, probes))
     # Two sizes, because an input that all the points share may have the batch's length by chance.
     fewer = inputs_seen(probes[:2])
     batched = {k for k, v in fewer.items() if (len(usual.get(k, ())), len(v)) == (len(probes), 2)}
@@ -115,7 +121,8 @@ def find_cuts(setting: Setting) -> dict[str, Cut]:
             cut = Cut(
                 classifier, layers[name], layers[reader] if reader else None, values[0].numel()
             )
-            cuts[name] = replace(cut, sealed=_is_sealed(cut, probes))
+            sealed = _is_sealed(cut, probes)
+            cuts[name] = replace(cut, sealed=sealed, is_read_early=reader in early and not sealed)
     return cuts
 
 
@@ -137,7 +144,9 @@ def _is_sealed(cut: Cut, probes: torch.Tensor) -> bool:
         return False
 
 
-def chosen_cuts(cuts: dict[str, Cut], names: str | Sequence[str] | None) -> dict[str, Cut]:
+def chosen_cuts(
+    setting: Setting, cuts: dict[str, Cut], names: str | Sequence[str] | None
+) -> dict[str, Cut]:
     wanted = list(cuts) if names is None else [names] if isinstance(names, str) else list(names)
     if unknown := [name for name in wanted if name not in cuts]:
         raise InputError(
@@ -146,4 +155,10 @@ def chosen_cuts(cuts: dict[str, Cut], names: str | Sequence[str] | None) -> dict
         )
     if not wanted:
         raise InputError("There is no Linear or Conv layer to look at. Name at least one.")
+    if early := [name for name in wanted if cuts[name].is_read_early]:
+        setting.warn(
+            f"After {listed(early)}, the model reads the hidden values before it calls the next "
+            "layer. What it computes from them there, such as a shortcut, does not move with the "
+            "paths. To make it move, call the next layer first in forward."
+        )
     return {name: cuts[name] for name in wanted}

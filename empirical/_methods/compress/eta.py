@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 
 from empirical._engine.ambient import measuring
+from empirical._engine.arrays import evenly_spaced
 from empirical._engine.keys import point_keys
+from empirical._engine.precision import refuse_coarse_floats
 from empirical._errors import InputError
 from empirical._methods.compress.options import ETA_KEY, WalkOptions
 from empirical._methods.compress.setting import Setting
@@ -19,9 +21,10 @@ from empirical._methods.compress.walks import walk_points
 from empirical._work import options as check
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import prepare
+from empirical._work.run import cohorts_at
 from heattheory._generalisation import mean_upper_bound
 
-_MOST_WALKS = 10**8
+_MOST_WALKS, _CHECKED_POINTS = 10**8, 64
 
 
 class EtaEstimate(NamedTuple):
@@ -97,6 +100,10 @@ def compression_eta(
     setting = Setting(prepare(model, inputs, labels, calling), executor, progress)
     paths = check.whole("paths", paths, 1, max(_MOST_WALKS // setting.count, 1))
     pair = [setting.problem.classifier, setting.adapt(other)]
+    for _, cohort in cohorts_at(setting.problem, evenly_spaced(setting.count, _CHECKED_POINTS)):
+        owners = np.arange(len(cohort.origins))
+        if refused := refuse_coarse_floats(cohort, owners, np.full(len(owners), last**0.5))[0]:
+            raise InputError(f"The time is too short: {next(iter(refused.values()))['reason']}.")
     identity = partial(setting.identity, other, pair[1])
     with setting.kept_in(out, "eta", asdict(options) | {"paths": paths}, identity):
         hits = walk_points(setting, pair, setting.count * paths, last, steps, key, kept=True)

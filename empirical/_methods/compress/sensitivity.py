@@ -8,7 +8,7 @@ clean image and from every noisy one, so a walk counts only where the noise chan
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -31,7 +31,9 @@ from empirical._work.options import ModelKeywords
 from empirical._work.problem import Batch, prepare
 from empirical._work.runner import named_blocks
 
-_LEAST_HITS = 5
+_LEAST_HITS, _WANTED_HITS = 5, 20
+# The key of the walks that plan a point's sampling. The index of no point is as large.
+_PLANNING = 2**62
 _PILOT_POINTS, _PILOT_PATHS, _PILOT_STEPS, _PILOT_PSI = 8, 16, 4, 0.4
 _BLOCK_NUMBERS = 2**22
 _ESTIMATES = ["sensitivity", "sensitivity_se", "floor", "definition5", "definition5_se"]
@@ -79,7 +81,8 @@ def capacity_sensitivity(
     A layer's input x becomes x + ‖x‖η, for ``draws`` vectors η uniform on the sphere of radius
     ``noise``. ψ is that of a walk with ``steps`` steps in the layer's hidden space, as in
     `hidden_hitting_probability`. By default each layer gets a ``time`` at which mean ψ is near
-    one half. The cost is about draws × paths × steps evaluations for each layer and point.
+    one half. The cost is about draws × paths × steps evaluations for each layer and point,
+    and up to four times that where few walks hit.
 
     Where the noise turns some walks into hits and others into misses, too few ``paths`` raise the
     estimate. ``floor`` errs the other way, so the truth lies between the two, up to their errors.
@@ -130,7 +133,7 @@ def sensitivity_of(
         return setting.problem.batch(positions[places])
 
     pilots = [start_at(place) for place in evenly_spaced(len(positions), _PILOT_POINTS)[:, None]]
-    for name, cut in chosen_cuts(cuts, layers).items():
+    for name, cut in chosen_cuts(setting, cuts, layers).items():
         own = child(key, number := list(cuts).index(name))
         moment = time or _pilot_time(cut, pilots, child(own, 0))
         named = named_blocks(f"layer-{number}-{moment!r}", len(positions), 1)
@@ -148,8 +151,22 @@ def sensitivity_of(
 
 @full_precision
 def _row(cut: Cut, sampling: Sampling, time: float | None, key: Keys, at: Batch) -> pd.DataFrame:
-    found = _estimate(*_walk(cut, at, sampling, time, key)) if time else {"psi": 0.0}
+    found = {"psi": 0.0}
+    if time:
+        found = _estimate(*_walk(cut, at, _planned(cut, at, sampling, time, key), time, key))
     return pd.DataFrame([{"index": at.indices[0], "time": time or np.nan} | found])
+
+
+def _planned(cut: Cut, at: Batch, sampling: Sampling, time: float, key: Keys) -> Sampling:
+    """More paths where hits are few, and no noise where they are too few.
+
+    Separate walks decide, since a point that was kept for its own lucky hits would read low.
+    """
+    clean = replace(sampling, draws=0)
+    hits = int(_walk(cut, at, clean, time, child(key, _PLANNING))[0].sum())
+    if hits < _LEAST_HITS:
+        return clean
+    return replace(sampling, paths=max(sampling.paths, sampling.paths * _WANTED_HITS // hits))
 
 
 def _pilot_time(cut: Cut, starts: list[Batch], key: Keys) -> float | None:
@@ -194,7 +211,7 @@ def _walk(
 def _estimate(hit: np.ndarray, margins: np.ndarray) -> dict[str, Any]:
     clean, noisy = hit[0].astype(float), hit[1:].astype(float)
     psi, change = clean.mean(), noisy - clean
-    if clean.sum() < _LEAST_HITS:
+    if not (len(noisy) and psi):
         return {"psi": psi}
     # Each walk is weighed by the other walks' hits plus one, which removes the ratio's bias.
     terms = change / (clean.sum() - clean + 1)

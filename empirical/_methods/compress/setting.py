@@ -64,7 +64,7 @@ class Setting(Runner):
         kinds = own.convention.output, classifier.convention.output
         are_single = own.convention.columns == classifier.convention.columns == 1
         if are_single and kinds[0] != kinds[1] and "labels" not in kinds:
-            self._warn(
+            self.warn(
                 "The first model's one output is read as {}, and the second's as {}. If they are "
                 "of one kind, state it with output=.".format(*kinds)
             )
@@ -107,13 +107,13 @@ class Setting(Runner):
         points = self.points(np.arange(min(self.count, 8)))
         unread = check_parameters_read(network, partial(classifier.raw_scores, points))
         if idle := [k for k in weighted_layers(network) if f"{k}.weight".lstrip(".") in unread]:
-            self._warn(
+            self.warn(
                 f"The model does not read the weights of {listed(idle)} at the first points. That "
                 "is harmless if they are unused. If it reads a stored copy of them, the results "
                 "are not those of the compressed weights."
             )
 
-    def _warn(self, message: str) -> None:
+    def warn(self, message: str) -> None:
         self.problem.notes += (message,)
         warnings.warn(message, MeasurementWarning, stacklevel=4)
 
