@@ -22,8 +22,8 @@ from empirical._runs.pictures import image_axes
 
 # Deviations come from all the points, or from evenly spaced ones that hold this many numbers.
 _MOST_NUMBERS, _FEWEST_ROWS, _CHUNK = 2**26, 256, 2**22
-# What single precision loses: a smaller share of the largest value counts as 0.
-_ROUNDING = 1e-6
+# What single and double precision lose: a smaller share of the largest value counts as 0.
+_ROUNDING, _DOUBLE_ROUNDING = 1e-6, 1e-13
 _UNEVEN, _FEWEST_FOR_SPREADS = 100, 5
 _NOUNS = {"masked": "mask", "scaled": "scale", "subspace": "basis"}
 _KEPT_BASES = 64
@@ -174,9 +174,12 @@ def _factored(matrix: Floats, free: Flags) -> Basis:
     values, vectors = np.linalg.eigh(
         (matrix / np.outer(deviations, deviations))[np.ix_(free, free)]
     )
-    least = _ROUNDING * values.max(initial=0)
-    if values.min(initial=0) < -least:
+    largest, negative = values.max(initial=0), -values.min(initial=0)
+    if negative > _ROUNDING * largest:
         raise _indefinite()
+    least = _ROUNDING * largest
+    if (matrix != matrix.astype(np.float32)).any():  # Negative values then show any rounding.
+        least = min(least, max(_DOUBLE_ROUNDING * largest, 10 * negative))
     rows = np.zeros((np.count_nonzero(kept := values > least), len(free)))
     rows[:, free] = vectors.T[kept]
     return Basis(Span(rows), deviations, np.sqrt(values[kept]))
@@ -190,10 +193,11 @@ def _indefinite() -> InputError:
 
 
 def _cosines(shape: Shape, _values: None, free: Flags, keep: int, skip: int) -> Basis:
-    if (axes := image_axes(shape)) is None or not free.all():
+    if (axes := image_axes(shape) or _many_channels(shape)) is None or not free.all():
         raise InputError(
             f"Noise.frequencies needs images, and a point has shape {shape}. Give points of shape "
-            "(height, width), with any channels first or last."
+            "(height, width), with any channels first or last, and fewer channels than rows or "
+            "columns."
         )
     before, height, width, after = axes
     if keep > max(height, width):
@@ -202,6 +206,15 @@ def _cosines(shape: Shape, _values: None, free: Flags, keep: int, skip: int) -> 
     kept = np.ones((before, len(down), len(across), after), bool)
     kept[:, :skip, :skip] = False
     return Basis(Cosines(down, across, Axes(np.flatnonzero(kept), kept.size), before, after))
+
+
+def _many_channels(shape: Shape) -> tuple[int, int, int, int] | None:
+    """As `image_axes`, for images that cannot be drawn, such as a satellite's."""
+    if len(shape) == 3 and shape[0] < min(shape[1:]):
+        return shape[0], shape[1], shape[2], 1
+    if len(shape) == 3 and shape[2] < min(shape[:2]):
+        return 1, shape[0], shape[1], shape[2]
+    return None
 
 
 def _standard_scale(data: Any, source: Source, shape: Shape) -> Floats:

@@ -328,3 +328,25 @@ def test_points_whose_noise_has_the_same_dimension_share_their_batches():
 
     mixed = np.tile(np.tri(8, dtype=bool), (16, 1))
     assert calls(mixed) < 1.2 * calls(mixed[np.argsort(mixed.sum(axis=1))])
+
+
+@pytest.mark.parametrize(("gap", "rank"), [(1e-9, 2), (0, 1)])
+def test_a_covariance_in_double_precision_keeps_its_weak_directions(gap, rank):
+    noise = Noise.covariance(np.array([[1, 1 - gap], [1 - gap, 1]]) / 3)
+    found = empirical.boundary_distance(
+        lambda x: 1e-4 - x[:, 0] + x[:, 1], np.zeros((1, 2)), noise=noise, output="logits"
+    )
+    assert f"The noise has {rank} dimension" in found.notes[-1]
+    if gap:
+        assert found.table.distance[0] == pytest.approx(1e-4 / (2 * gap / 3) ** 0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(5, 8, 8), (8, 8, 5)])
+def test_frequencies_of_images_with_five_channels(shape):
+    def model(x):  # Only the mean of a channel moves, and 8 units of that move each pixel by 1.
+        return 1 - x.flatten(1)[:, 0]
+
+    options = {"noise": Noise.frequencies(1), "output": "logits"}
+    found = empirical.boundary_distance(model, np.zeros((1, *shape)), **options)
+    assert found.table.distance[0] == pytest.approx(8, rel=1e-3)
+    assert "has 5 dimensions" in found.notes[-1]
