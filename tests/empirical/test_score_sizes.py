@@ -116,3 +116,11 @@ def test_a_descent_that_follows_fading_scores_far_away_is_caught():
         found = empirical.boundary_distance(model, point[None], output="logits").table
         # Another class wins at its own centre.
         assert found["distance"][0] < np.linalg.norm(centres - point, axis=1).max()
+
+
+def test_a_sigmoid_that_rounds_to_1_is_as_good_as_its_logit():
+    """Twenty tests at 4.5 standard errors: a false alarm has a chance of 1e-4."""
+    points = np.zeros((20, 30), np.float32)
+    table = empirical.measure(lambda x: torch.sigmoid(30 * (1 - x[:, :1])), points, rtol=0.1).table
+    assert (table.status == "ok").all()
+    assert (abs(table.psi - 2 * special.ndtr(-(table.time**-0.5))) < 4.5 * table.psi_se).all()

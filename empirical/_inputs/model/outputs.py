@@ -61,7 +61,9 @@ class Convention:
         tiny = torch.finfo(scores.dtype).tiny
         if self.output == "probabilities":
             if self.columns == 1:
-                scores = torch.cat([1 - scores, scores], dim=1)
+                # Just below the least gap that floats have under 1, so that the margin has no leap.
+                rest = (1 - scores).clamp(min=torch.finfo(scores.dtype).eps / 4)
+                scores = torch.cat([rest, scores], dim=1)
             return scores.clamp(min=tiny).log()
         if self.output == "log_probabilities":
             if self.columns == 1:
