@@ -209,6 +209,30 @@ def test_median_with_probabilities_that_round_to_1(pixels):
     assert abs(row["median_distance"] - exact[0]) < 4 * row["median_distance_se"]
 
 
+def test_a_slope_that_is_nan_is_found_by_differences():
+    def model(x):
+        return 1 - x[:, 0] - x[:, 1] - torch.where(x[:, 1] > 9, (x[:, 1] - 9).sqrt(), 0)
+
+    found = empirical.boundary_distance(model, np.zeros((1, 20), np.float32), output="logits")
+    assert found.table.distance[0] == pytest.approx(0.5**0.5, rel=1e-3)
+
+
+def test_a_point_next_to_the_origin_does_not_set_the_scale():
+    given = lambda x: 1 - x[:, 0], np.full((20, 3), 1e-16)
+    found = empirical.boundary_distance(*given, output="logits")
+    assert found.table.distance[0] == pytest.approx(1, rel=1e-3)
+    assert 0.3 < empirical.survey(*given, output="logits").curve.sigma.max() < 10
+
+
+def test_a_median_is_not_exactly_0_because_half_a_sample_is_wrong():
+    """The plane's median is 1 at any radius. The second sample is wrong too often for chance."""
+    for shift, is_exact in ((1, False), (-50, True)):
+        distances = (shift + 100 * stats.norm.ppf(np.arange(1, 401) / 410)).clip(0)[:, None]
+        found = median._solve(distances, np.ones_like(distances), 50)
+        assert found.value == 0
+        assert found.error == 0 if is_exact else found.error > 1
+
+
 def test_distance_is_that_of_the_nearest_wrong_point_of_the_whole_run():
     """The gradients lead to the plane at 1. Only the heat's samples meet the slab at 0.75."""
 

@@ -103,7 +103,7 @@ class MedianSampler:
                     found.pop(owner, None)
                     continue
                 found[owner], plans.centre[k] = median, median.value
-                shortfall = median.value and (median.error / median.value / rtol) ** 2
+                shortfall = (median.error / max(median.value, 1e-9 * plans.spread[k]) / rtol) ** 2
                 spent = cohort.gradients[owner]
                 # The cost of a round is random, so each leaves part of the allowance unspent.
                 affordable = 0.6 * (limit[owner] - spent) / max(spent - after_pilot[owner], 1)
@@ -210,7 +210,8 @@ def _deepen(search: Search, rows: Integers, level: int) -> Floats:
 def _solve(guesses: Floats, weights: Floats, spread: float) -> Median | None:
     """The root, and its error by Woodruff's method: that of P over the density there."""
     if np.mean(guesses[:, 0] == 0) >= 0.5:
-        return Median(0.0, 0.0)
+        # So many may be wrong by chance. The error is 0 only if they are three errors over a half.
+        return Median(0.0, float(np.quantile(guesses[:, 0], 0.5 + 1.5 / len(guesses) ** 0.5)) / 3)
 
     def below(level: float) -> Floats:
         half = min(_RAMP * spread, level)  # The ramp must not reach the wrong points, at 0.

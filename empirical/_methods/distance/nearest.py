@@ -79,6 +79,12 @@ class NearestSearch:
         found = rays.found(owners)
         rays.look_around(found, _CHECKED_SHARE * rays.distance[found], _CHECK_RAYS)
         rays.sweep(owners)
+        # A point near the origin, such as the mean of centred data, says nothing of the scale.
+        unit = np.sqrt(self.cohort.dim)
+        if len(lost := owners[(np.isinf(self.nearest.distance) & (self.scale < unit))[owners]]):
+            self.scale[lost] = unit
+            self._descend(lost, from_nearest=False)
+            self._rays().sweep(lost)
         self._improve(owners)
         if landmarks is not None and len(landmarks.points):
             # These come last, so that other rows change a result only where they improve it.

@@ -54,7 +54,7 @@ class _Rays:
 
 def _wrong_sigma(cohort: Cohort) -> Floats:
     size = float(lengths(cohort.sizes).mean()) / np.sqrt(cohort.dim) or 1.0
-    return _Rays(cohort).wrong_sigma(size, 1e6, 0.1)
+    return _Rays(cohort).wrong_sigma(size, 1e6 * max(1 / size, 1), 0.1)
 
 
 def chosen_sigma(cohorts: Iterable[Cohort]) -> list[float]:
