@@ -163,6 +163,8 @@ def _job(
         raise InputError(
             "Normals and roughness need the adaptive method. Leave out method='plain'."
         )
+    if roughness and steps == 1:
+        raise InputError("Roughness needs a path, and one step has only its end. Raise steps.")
     if volume is not None and radius is not None:
         raise InputError("Both volume and radius are given, and each sets the radius. Pass one.")
     if radius is None:

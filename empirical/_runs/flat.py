@@ -1,8 +1,10 @@
 """Compare a measured τ with flat and spherical boundaries."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 import heattheory as ht
@@ -21,6 +23,12 @@ BARRIER_SHIFT = 0.5826  # −ζ(½)/√(2π), from Broadie, Glasserman and Kou (
 def saturation_exponent(dim: int) -> float:
     """The power of ψ in τ, as a plain number."""
     return float(_caps.saturation_exponent(dim))
+
+
+def flat_slope(dim: int, volume: ArrayLike) -> Any:
+    """d log(flat τ) / d log μ, which is far from 0 in few dimensions."""
+    below, at = (ht.flat_saturation(dim=dim, volume=k * np.asarray(volume)) for k in (0.99, 1))
+    return np.log(below / at) / np.log(0.99)
 
 
 def step_factor(dim: int, volume: float, steps: float) -> float:

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-import heattheory as ht
-from empirical._runs.flat import saturation_exponent, step_factor
+from empirical._runs.flat import flat_slope, saturation_exponent, step_factor
 from empirical._runs.status import Status
 from heattheory._numerics.sampling import clopper_pearson
 
@@ -54,11 +53,9 @@ def log_over_flat(rows: pd.DataFrame) -> pd.Series:
 def error_over_flat(rows: pd.DataFrame) -> pd.Series:
     """The standard error of `log_over_flat`. In few dimensions flat moves with the measured μ."""
     psi, mu, tau = ((rows[f"{name}_se"] / rows[name]) ** 2 for name in ("psi", "mu", "tau"))
-    dims, below = dimensions(rows).to_numpy(), np.empty(len(rows))
+    dims, slope = dimensions(rows).to_numpy(), np.empty(len(rows))
     for dim in np.unique(dims).tolist():
-        volumes = 0.99 * rows["mu"].to_numpy()[dims == dim]
-        below[dims == dim] = ht.flat_saturation(dim=dim, volume=volumes)
-    slope = np.log(below / rows["tau_flat"]) / np.log(0.99)
+        slope[dims == dim] = flat_slope(dim, rows["mu"].to_numpy()[dims == dim])
     exponents = np.array([saturation_exponent(dim) for dim in dims.tolist()])
     covariance = (exponents**2 * psi - mu - tau) / 2  # Of log τ and log μ.
     return np.sqrt((tau + slope**2 * mu - 2 * slope * covariance).clip(lower=0))

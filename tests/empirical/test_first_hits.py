@@ -3,12 +3,18 @@
 import numpy as np
 import pytest
 import torch
-from scipy import special
+from scipy import special, stats
 
 import empirical
 import heattheory as ht
 from empirical import InputError
-from empirical._runs.flat import walk_share
+from empirical._engine.keys import point_keys
+from empirical._inputs.model.adapter import ModelOptions, adapt
+from empirical._methods.heat.error_sets import ErrorSets
+from empirical._methods.heat.kernel import FirstHits
+from empirical._methods.heat.normals import _edges
+from empirical._runs.flat import sphere_curvature, walk_share
+from empirical._work.worker import cohort_of
 
 NORMAL = np.random.default_rng(0).standard_normal(30)
 NORMAL /= np.linalg.norm(NORMAL)
@@ -42,6 +48,51 @@ def test_nine_orthogonal_planes_have_a_mean_normal_of_a_third(has_gradients):
 
     row = at_origin(model, 12, 1, normals=True).table.iloc[0]
     assert abs(row.normal_length - 1 / 3) < 4.5 * row.normal_length_se < 0.2
+
+
+@pytest.mark.parametrize(
+    "second", [lambda x: x.detach(), lambda x: (255 * x).round() / 255], ids=["detached", "rounded"]
+)
+def test_a_normal_has_the_features_that_the_gradient_misses(second):
+    """Four tests at 4.5 standard errors: a false alarm has a chance of 3e-5."""
+    run = at_origin(lambda x: 1 - x[:, 0] - second(x[:, 1]), 4, 0.4, normals=True, output="logits")
+    assert (abs(run.normals[0, :2] - 0.5**0.5) < 4.5 * run.normal_errors[0, :2]).all()
+
+
+def test_paths_meet_the_front_of_a_thin_wall():
+    run = at_origin(lambda x: (x[:, 0] - 1).abs() - 0.01, 4, 0.5, normals=True, output="logits")
+    assert run.normals[0] == pytest.approx([1, 0, 0, 0], abs=1e-5)
+
+
+def test_differences_are_taken_at_the_face_that_was_hit():
+    """The error set is the disc of radius ½ round (1, 0). Hits lie at its front and back."""
+    origin, keys = np.zeros((1, 2)), point_keys(0, [0, 1])
+    disc = empirical.as_classifier(ht.Ball(dim=2, radius=0.5, distance=0.5))
+    classifier = adapt(disc, origin, ModelOptions()).classifier
+    cohort = cohort_of(classifier, classifier.points(origin), np.zeros(1, int), keys[:1])
+    nodes, zeros = torch.tensor([[0.55, 0], [1.45, 0]]).to(cohort.origins), np.zeros(2, int)
+    hits = FirstHits(zeros, zeros, keys, np.ones(2), np.ones(2), nodes, nodes, zeros + 1)
+    edges = _edges(ErrorSets.unscaled(cohort, np.ones(1)), hits)
+    np.testing.assert_allclose(edges, [[0.5, 0], [1.5, 0]], atol=1e-3)
+
+
+@pytest.mark.parametrize(("dim", "volume"), [(3, 0.3), (4, 0.1)])
+def test_the_curvature_of_a_plane_may_be_0_in_few_dimensions(dim, volume):
+    """False alarm 1e-4 for each. The control carries τ's own limits over to the curvature."""
+    points, options = np.zeros((240, dim)), {"volume": volume, "rtol": 0.1, "output": "logits"}
+    table = empirical.measure(lambda x: 1 - x[:, 0], points, **options).table
+    misses, control = ((table.curvature_low > 0) | (table.curvature_high < 0)).sum(), 0
+    for row in table.itertuples():
+        taus = row.tau_low, row.tau, row.tau_high
+        low, middle, high = (sphere_curvature(dim, row.mu, tau / row.tau_flat) for tau in taus)
+        low, high = (high, low) if low > middle or high < middle else (low, high)
+        control += low > 0 or high < 0
+    assert misses <= stats.binom.isf(1e-4, 240, 0.05) < control
+
+
+def test_roughness_needs_more_than_one_step():
+    with pytest.raises(InputError, match="one step has only its end"):
+        at_origin(PLANES["gradients"], 30, 1, roughness=True, steps=1)
 
 
 def test_normals_are_stored_and_change_no_other_value(tmp_path):

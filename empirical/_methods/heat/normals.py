@@ -17,7 +17,7 @@ from empirical._engine.arrays import (
     unit_rows,
 )
 from empirical._engine.devices import upload
-from empirical._engine.keys import children, normals
+from empirical._engine.keys import child, children, normals
 from empirical._engine.rays import search_rays
 from empirical._engine.rows import Row
 from empirical._methods.heat.error_sets import ErrorSets
@@ -25,6 +25,11 @@ from empirical._methods.heat.hits import jackknife
 from empirical._methods.heat.kernel import FirstHits
 from empirical._methods.heat.policy import GuidedPolicy
 from empirical._methods.heat.tuning import TUNING
+
+# Apart from the tags of the displacements, which count from 0.
+_LEVEL_PROBES = 2**32
+# A hit may lie on the boundary itself, so the search for its depth needs an end.
+_ROUNDS = 16
 
 
 @dataclass(frozen=True)
@@ -37,11 +42,7 @@ class MeanNormal:
         # A margin that jumps has its boundary where its gradient does not point.
         rows = np.flatnonzero((policy.gauge.freedom[hits.owner] > 0) & cohort.model.has_gradients)
         if len(rows):
-            some = hits[rows]
-            slopes = cohort.ask_gradients(
-                some.owner, some.node, errors.sigma[some.owner], some.rival
-            )
-            found[rows] = -unit_rows(slopes)
+            found[rows] = _from_gradients(errors, hits[rows])
         if len(rows := np.flatnonzero(lengths(found) == 0)):
             found[rows] = _from_displacements(errors, hits[rows])
         return to_host(cohort.placement.embedded(hits.owner, found) if cohort.placement else found)
@@ -65,14 +66,74 @@ class MeanNormal:
         return row, float(np.linalg.norm(error)) / (TUNING.normal_slack * self.rtol)
 
 
+def _from_gradients(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:
+    """Zero where the gradient cannot be used."""
+
+    def slopes_at(some: FirstHits, offsets: torch.Tensor) -> torch.Tensor:
+        sigma = errors.sigma[some.owner]
+        return errors.cohort.ask_gradients(some.owner, offsets, sigma, some.rival).nan_to_num(
+            0, 0, 0
+        )
+
+    slopes = slopes_at(hits, hits.node)
+    # Past the middle of a thin wall, the gradient is that of the far face.
+    rows = np.flatnonzero(to_host((slopes * hits.node).sum(dim=1)) > 0)
+    if len(rows := rows[_are_near_front(errors, hits[rows])]):
+        slopes[rows] = slopes_at(hits[rows], _edges(errors, hits[rows]))
+    return unit_rows(slopes) * column(np.where(_miss_slopes(errors, hits, slopes), 0, -1.0), slopes)
+
+
+def _are_near_front(errors: ErrorSets, hits: FirstHits) -> Flags:
+    return ~errors.is_wrong(hits.owner, hits.node, 1 - TUNING.thin_share)
+
+
+def _edges(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:
+    """The boundary's nearest point on the ray through each hit. In a thin wall, its front."""
+    may_be_behind = ~_are_near_front(errors, hits)
+
+    def is_right(rows: Integers, share: Floats) -> Flags:
+        return ~errors.is_wrong(hits.owner[rows], take(hits.node, rows), share)
+
+    def leaves(rows: Integers, move: Floats) -> Flags:
+        left = is_right(rows, 1 - move)
+        again = ~left & may_be_behind[rows]
+        left[again] = is_right(rows[again], 1 + move[again])
+        return left
+
+    guess = np.full(len(hits), TUNING.thin_share)
+    move = search_rays(leaves, guess, rtol=1e-3, stride=2, farthest=1, rounds=_ROUNDS).clip(max=1)
+    share = np.where(is_right(np.arange(len(hits)), 1 - move), 1 - move, 1 + move)
+    return hits.node * column(share, hits.node)
+
+
+def _miss_slopes(errors: ErrorSets, hits: FirstHits, slopes: torch.Tensor) -> Flags:
+    """Whether the margin depends on coordinates whose slopes are 0, as rounded features do."""
+    missed, level = np.zeros(len(hits), bool), slopes == 0
+    rows = np.flatnonzero((lengths(level.to(slopes)) > 0) & (lengths(slopes) > 0))
+    if not len(rows):
+        return missed
+    some, level, rises = hits[rows], take(level, rows), []
+    sigma = errors.sigma[some.owner]
+
+    def margins(offsets: torch.Tensor) -> Floats:
+        return errors.cohort.ask(some.owner, offsets, sigma).over(some.rival)
+
+    middle = margins(some.node)
+    for probe in range(TUNING.level_probes):
+        moves = normals(child(some.key, _LEVEL_PROBES, probe), some.node).mul_(level)
+        moves *= TUNING.level_probe_size
+        rises.append([margins(some.node + sign * moves) - middle for sign in (1, -1)])
+    ahead, behind = np.swapaxes(rises, 0, 1)
+    odd, even = (np.sqrt((each**2).mean(axis=0)) / 2 for each in (ahead - behind, ahead + behind))
+    seen = TUNING.level_probe_size * sigma * lengths(take(slopes, rows))
+    # A kink nearby changes the margin on one side only, and the gradient is then still right.
+    missed[rows] = (odd > TUNING.missed_slope * seen) & (odd > 2 * even)
+    return missed
+
+
 def _from_displacements(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:
     """From a point of the boundary, short normal moves z that end wrong have the mean ν/√(2π)."""
-
-    def is_wrong(rows: Integers, share: Floats) -> Flags:
-        return errors.is_wrong(hits.owner[rows], take(hits.node, rows), share)
-
-    share = search_rays(is_wrong, np.ones(len(hits)), rtol=TUNING.probe_size / 100, stride=1.02)
-    edge = hits.node * column(np.minimum(share, 1), hits.node)
+    edge = _edges(errors, hits)
     pairs, total = max(errors.cohort.dim, TUNING.fewest_probes), torch.zeros_like(edge)
     parents, keys = children(hits.key, pairs)
     for rows in blocks(len(keys), errors.cohort.block_rows):

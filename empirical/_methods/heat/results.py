@@ -8,7 +8,7 @@ from empirical._methods.heat.sampling import HeatEstimates
 from empirical._methods.heat.stopping import Ending
 from empirical._methods.heat.tally import Quantity
 from empirical._methods.heat.tuning import TUNING
-from empirical._runs.flat import saturation_exponent, sphere_curvature, step_factor
+from empirical._runs.flat import flat_slope, saturation_exponent, sphere_curvature, step_factor
 from empirical._runs.status import Status
 from heattheory._numerics.sampling import clopper_pearson
 
@@ -87,9 +87,12 @@ def saturation_row(
     row.update(tau=tau, tau_se=tau * tally.log_error(exponent, -1)[0][owner], tau_flat=flat)
     row.update(tau_low=tau / spread, tau_high=tau * spread)
     over_flat = tau / (flat * step_factor(dim, mu, row["steps"]))
+    spread = np.exp(tally.log_half_width(exponent, -1 - float(flat_slope(dim, mu)))[owner])
     middle, low, high = (sphere_curvature(dim, mu, over_flat * spread**k) for k in (0, -1, 1))
     if low > middle or high < middle:  # In few dimensions τ falls as the curvature grows.
         low, high = high, low
+    if 1 / spread <= over_flat <= spread:  # τ may turn between the ends, and the plane fits too.
+        low, high = np.minimum(low, 0), np.maximum(high, 0)
     return row | {"curvature": middle, "curvature_low": low, "curvature_high": high}
 
 
