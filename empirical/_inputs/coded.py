@@ -34,7 +34,7 @@ def with_coded_columns(source: Source, model: Any) -> Source:
         declared = [k for k in _declared(source, model, trees) if not is_text[k]]
         source = _held_fixed(source, declared, np.int64)
         if is_named and not trees.steps:
-            source = _typed_as_in_fit(source, trees.categories)
+            source = _typed_as_in_fit(source, trees)
     return _held_fixed(source, _revealed(source, model)) if is_estimator(model) else source
 
 
@@ -78,17 +78,21 @@ def _declared(source: Source, model: Any, trees: Trees) -> list[int]:
     return passed_on(np.arange(len(names)))
 
 
-def _typed_as_in_fit(source: Source, fitted: dict[int, list[Any]]) -> Source:
+def _typed_as_in_fit(source: Source, trees: Trees) -> Source:
     """Trees that were fitted on pandas's type ``category`` need it, and a CSV file has none."""
-    categories, names = dict(source.categories), _names(source)
-    for place, known in fitted.items():
-        if place < len(names) and (values := categories.get(names[place])) is not None:
-            given = values.dropna()
-            may_be_codes = given.isin(range(len(known))).all() and not given.isin(known).all()
-            if values.dtype != "category" and not may_be_codes:
-                codes = pd.Index(known).get_indexer(values)
-                categories[names[place]] = pd.Series(pd.Categorical.from_codes(codes, known))
-    return replace(source, categories=categories)
+    names, known = _names(source), source.categories
+    columns = {k: known[name] for k, name in enumerate(names) if name in known}
+    typed = trees.were_typed(columns)
+    if sum(values.dtype == "category" for values in columns.values()) >= len(typed):
+        return source
+    return replace(source, categories={**known, **{names[k]: _typed(columns[k]) for k in typed}})
+
+
+def _typed(values: pd.Series) -> pd.Series:
+    """A missing value turns whole numbers into floats, which XGBoost refuses as categories."""
+    if values.dtype.kind == "f" and not (values.dropna() % 1).any():
+        return values.astype(pd.CategoricalDtype(values.dropna().astype(np.int64)))
+    return values.astype("category")
 
 
 def _revealed(source: Source, estimator: Any) -> list[int]:

@@ -22,8 +22,9 @@ from empirical._runs.pictures import image_axes
 
 # Deviations come from all the points, or from evenly spaced ones that hold this many numbers.
 _MOST_NUMBERS, _FEWEST_ROWS, _CHUNK = 2**26, 256, 2**22
-# What single and double precision lose: a smaller share of the largest value counts as 0.
-_ROUNDING, _DOUBLE_ROUNDING = 1e-6, 1e-13
+# A smaller share of the largest value counts as 0, in single and in double precision. The second is
+# far above what float64 loses, since the data behind a covariance often had less precision.
+_ROUNDING, _DOUBLE_ROUNDING = 1e-6, 1e-9
 _UNEVEN, _FEWEST_FOR_SPREADS = 100, 5
 _NOUNS = {"masked": "mask", "scaled": "scale", "subspace": "basis"}
 _KEPT_BASES = 64
@@ -178,8 +179,15 @@ def _factored(matrix: Floats, free: Flags) -> Basis:
     if negative > _ROUNDING * largest:
         raise _indefinite()
     least = _ROUNDING * largest
-    if (matrix != matrix.astype(np.float32)).any():  # Negative values then show any rounding.
+    if (matrix != matrix.astype(np.float32)).any():
         least = min(least, max(_DOUBLE_ROUNDING * largest, 10 * negative))
+    if weak := np.count_nonzero((values > least) & (values <= _ROUNDING * largest)):
+        warnings.warn(
+            f"The covariance has a tiny variance in {weak} of its directions, and they count "
+            "towards n. If they come from rounding, pass the matrix in float32 to drop them.",
+            MeasurementWarning,
+            stacklevel=2,
+        )
     rows = np.zeros((np.count_nonzero(kept := values > least), len(free)))
     rows[:, free] = vectors.T[kept]
     return Basis(Span(rows), deviations, np.sqrt(values[kept]))
@@ -193,7 +201,7 @@ def _indefinite() -> InputError:
 
 
 def _cosines(shape: Shape, _values: None, free: Flags, keep: int, skip: int) -> Basis:
-    if (axes := image_axes(shape) or _many_channels(shape)) is None or not free.all():
+    if (axes := image_axes(shape, any_channels=True)) is None or not free.all():
         raise InputError(
             f"Noise.frequencies needs images, and a point has shape {shape}. Give points of shape "
             "(height, width), with any channels first or last, and fewer channels than rows or "
@@ -206,15 +214,6 @@ def _cosines(shape: Shape, _values: None, free: Flags, keep: int, skip: int) -> 
     kept = np.ones((before, len(down), len(across), after), bool)
     kept[:, :skip, :skip] = False
     return Basis(Cosines(down, across, Axes(np.flatnonzero(kept), kept.size), before, after))
-
-
-def _many_channels(shape: Shape) -> tuple[int, int, int, int] | None:
-    """As `image_axes`, for images that cannot be drawn, such as a satellite's."""
-    if len(shape) == 3 and shape[0] < min(shape[1:]):
-        return shape[0], shape[1], shape[2], 1
-    if len(shape) == 3 and shape[2] < min(shape[:2]):
-        return 1, shape[0], shape[1], shape[2]
-    return None
 
 
 def _standard_scale(data: Any, source: Source, shape: Shape) -> Floats:

@@ -33,14 +33,15 @@ def image_shape(shape: tuple[int, ...]) -> tuple[int, ...] | None:
     return shape if len(sides) == 2 and min(sides) >= _SMALLEST_SIDE else None
 
 
-def image_axes(shape: tuple[int, ...]) -> tuple[int, int, int, int] | None:
-    """The channels that come first, the height, the width, and the channels that come last."""
-    if (image := image_shape(shape)) is None:
+def image_axes(shape: tuple[int, ...], any_channels: bool = False) -> tuple[int, ...] | None:
+    """The channels that come first, the height, the width, and the channels that come last.
+
+    With ``any_channels``, it also takes images that cannot be drawn, such as a satellite's.
+    """
+    if image := image_shape(shape):
+        are_first = image[0] in (1, 3)
+    elif any_channels and len(shape) == 3 and min(shape[0], shape[2]) < sorted(shape)[1]:
+        image, are_first = shape, shape[0] < shape[2]
+    else:
         return None
-    if len(image) == 2:
-        return 1, image[0], image[1], 1
-    return (
-        (image[0], image[1], image[2], 1)
-        if image[0] in (1, 3)
-        else (1, image[0], image[1], image[2])
-    )
+    return (1, *image, 1) if len(image) == 2 else (*image, 1) if are_first else (1, *image)

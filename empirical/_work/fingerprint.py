@@ -59,8 +59,11 @@ def identity_of(problem: Problem, stored: dict[str, Any] | None = None) -> dict[
     # The probes have the categories of the first rows, which a later table may number otherwise.
     rows = problem.source.points(np.arange(len(points)) % problem.source.count)
     wanted = [own[rows[:, k].astype(int)].tolist() for k, own in keys.items()]
-    if stored and len(stored.get("categories", ())) == len(keys):
-        wanted = stored["categories"]
+    if stored and len(wanted := stored.get("categories", ())) != len(keys):
+        raise InputError(
+            f"This table has categories in {len(keys)} of its columns, and the folder records them "
+            f"for {len(wanted)}. It holds other data, or an older version made it. Write elsewhere."
+        )
     is_lacking = np.zeros(len(points), bool)
     for (k, own), column in zip(keys.items(), wanted, strict=True):
         matches = np.equal.outer(column, own)

@@ -160,6 +160,7 @@ def test_the_bound_pays_for_numbers_that_the_file_leaves_out(is_buffer):
     class Memory(nn.Linear):
         def forward(self, x):
             weights = torch.softmax(-50 * torch.cdist(x, self.seen[:, :-1]), dim=1)
+            self.last_weights = weights
             return super().forward(weights @ self.seen[:, -1:])
 
     torch.manual_seed(0)
@@ -170,10 +171,12 @@ def test_the_bound_pays_for_numbers_that_the_file_leaves_out(is_buffer):
         model.register_buffer("seen", seen, persistent=False)
     else:
         model.seen = seen
+    with torch.no_grad():
+        model(points[:50])
     result = heat_bound(model, compress(model, points, keep=1), points, labels, time=1e-4, steps=1)
     assert result.table.psi[0] == 0
     assert result.bound > 0.5  # The labels are coin tosses, so that is the error on unseen data.
-    assert "not in its file, in 'seen'" in result.notes[-1]
+    assert "not in its file, in 'seen'." in result.notes[-1]
 
 
 def test_a_bound_of_one_is_called_vacuous(blobs):

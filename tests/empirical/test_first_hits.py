@@ -59,6 +59,13 @@ def test_a_normal_has_the_features_that_the_gradient_misses(second):
     assert (abs(run.normals[0, :2] - 0.5**0.5) < 4.5 * run.normal_errors[0, :2]).all()
 
 
+def test_clipped_pixels_do_not_cost_differences():
+    weight, points = torch.linspace(1, 2, 400), np.zeros((1, 400), np.float32)
+    options = {"bounds": (0, 1), "output": "logits", "rtol": 0.2, "normals": True}
+    table = empirical.measure(lambda x: 20 - x @ weight, points, **options).table
+    assert table.evaluations[0] < 128 * 2 * 400  # What differences at the fewest hits would take.
+
+
 def test_paths_meet_the_front_of_a_thin_wall():
     run = at_origin(lambda x: (x[:, 0] - 1).abs() - 0.01, 4, 0.5, normals=True, output="logits")
     assert run.normals[0] == pytest.approx([1, 0, 0, 0], abs=1e-5)

@@ -262,6 +262,13 @@ def test_a_weak_direction_is_tangent_and_a_dead_one_is_noted(second):
     assert any("only 1 of 2 dimensions" in note for note in found.notes) == (not second)
 
 
+def test_rounding_in_a_decoder_that_returns_float64_is_no_direction():
+    rows = torch.tensor([[1, 0.3, 0.2, 0], [0.1, 1, 0.7, 0.9]])
+    mixing = torch.tensor([[1, 0.1], [0.3, 1], [0.7, 0.9]])
+    plane = Autoencoder(lambda x: x[:, :3], lambda codes: (codes.float() @ mixing @ rows).double())
+    assert plane.tangent_space(np.ones((1, 4)))[0].any(axis=1).sum() == 2
+
+
 def test_confined_psi_where_a_space_is_parallel_to_the_boundary_or_the_point_is_wrong():
     points, options = [[0.0, 0, 0], [2, 0, 0]], {"time": 1, "rtol": 0.2, "atol": 0.01}
     patch = ht.FlatPatch(half_widths=(3, 3))

@@ -176,6 +176,8 @@ def test_a_folder_knows_a_category_by_its_value_in_any_table(values, tmp_path):
 
     first = rows(table[:2])
     pd.testing.assert_frame_equal(rows(table[:3])[:2], first)
+    if values[0] == 9:  # One missing value in a later row would make floats of them.
+        pd.testing.assert_frame_equal(rows(table[:2].astype({"c": float})), first)
     pd.testing.assert_frame_equal(rows(table[1:2], indices=[1]), first[1:].reset_index(drop=True))
     with pytest.raises(InputError, match="point 2 differs"):
         rows(table[:3].assign(c=[*values[:2], values[3]]))

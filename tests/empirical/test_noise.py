@@ -330,14 +330,15 @@ def test_points_whose_noise_has_the_same_dimension_share_their_batches():
     assert calls(mixed) < 1.2 * calls(mixed[np.argsort(mixed.sum(axis=1))])
 
 
-@pytest.mark.parametrize(("gap", "rank"), [(1e-9, 2), (0, 1)])
-def test_a_covariance_in_double_precision_keeps_its_weak_directions(gap, rank):
+@pytest.mark.parametrize(("gap", "rank"), [(1e-8, 2), (1e-11, 1), (0, 1)])
+def test_a_covariance_in_double_precision_keeps_its_weak_directions(gap, rank, recwarn):
     noise = Noise.covariance(np.array([[1, 1 - gap], [1 - gap, 1]]) / 3)
     found = empirical.boundary_distance(
         lambda x: 1e-4 - x[:, 0] + x[:, 1], np.zeros((1, 2)), noise=noise, output="logits"
     )
     assert f"The noise has {rank} dimension" in found.notes[-1]
-    if gap:
+    assert any("tiny variance in 1" in str(each.message) for each in recwarn) == (rank == 2)
+    if rank == 2:
         assert found.table.distance[0] == pytest.approx(1e-4 / (2 * gap / 3) ** 0.5, rel=1e-3)
 
 

@@ -74,7 +74,7 @@ class Source:
         A code depends on the other rows too, so it cannot identify a point in a larger table.
         """
         return {
-            k: np.array([zlib.crc32(repr(value).encode()) % _EXACT for value in values.tolist()])
+            k: np.array(list(map(_key_of, values.tolist())))
             for k, name in enumerate(self.columns or ())
             if (values := self.categories.get(name)) is not None
         }
@@ -136,6 +136,12 @@ class Source:
 
     def _white(self, values: np.ndarray) -> int:
         return 65535 if self.has_deep_pixels else 255 if values.dtype == np.uint8 else 1
+
+
+def _key_of(category: Any) -> int:
+    """One missing value turns a column's whole numbers into floats, so 3 and 3.0 are the same."""
+    is_whole = isinstance(category, float) and category.is_integer()
+    return zlib.crc32(repr(int(category) if is_whole else category).encode()) % _EXACT
 
 
 def as_array(values: Any, what: str) -> np.ndarray:

@@ -1,14 +1,16 @@
 """The numbers that a module holds, whether or not they are in its ``state_dict``."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor, nn, optim
 
 Array = Tensor | np.ndarray
+Held = dict[tuple[str, str], list[Array]]
+"""By the names of the layer and of its attribute."""
 # How far into an attribute an array is looked for.
 _DEPTH = 3
 
@@ -24,7 +26,29 @@ def unsaved_arrays(module: nn.Module) -> dict[str, list[Array]]:
     return found
 
 
-def held_arrays(module: nn.Module) -> dict[tuple[str, str], list[Array]]:
+def written_since(module: nn.Module, before: Held) -> list[tuple[str, str]]:
+    """The attributes that now hold other arrays."""
+    after = held_arrays(module)
+    return [k for k in after if list(map(id, after[k])) != list(map(id, before.get(k, ())))]
+
+
+def empty_records(module: nn.Module, call: Callable[[], Any]) -> Any:
+    """Empty the attributes that ``call`` writes anew, such as its last features, and optimisers.
+
+    The result is that of the call.
+    """
+    before = held_arrays(module)
+    result = call()
+    layers = dict(module.named_modules())
+    records = [k for k in written_since(module, before) if k[1] not in ("_parameters", "_buffers")]
+    for layer, name in before.keys() | records:
+        own = vars(layers[layer])
+        if (layer, name) in records or isinstance(own.get(name), optim.Optimizer):
+            own[name] = type(own[name])() if type(own[name]) in (list, dict) else None
+    return result
+
+
+def held_arrays(module: nn.Module) -> Held:
     """The tensors and arrays in each attribute of each layer."""
     return {
         (layer, name): list(_arrays(value, _DEPTH))

@@ -1,12 +1,14 @@
 """What the boosted trees of XGBoost, LightGBM and CatBoost state about their columns."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 # Where scikit-learn's searches, calibrators and ensembles keep the models that they ask.
 _MEMBERS = ("best_estimator_", "calibrated_classifiers_", "estimators_", "estimator_", "estimator")
@@ -75,18 +77,30 @@ class Trees(NamedTuple):
         line = text.partition("\nfeature_infos=")[2].partition("\n")[0]
         return [k for k, facts in enumerate(line.split()) if facts[0] not in "[n"]
 
-    @property
-    def categories(self) -> dict[int, list[Any]]:
-        """By position, the values of the columns that had pandas's type ``category`` in the fit."""
-        if not (places := self.categorical):
-            return {}
-        if _has(self.model, "get_categories"):  # XGBoost keeps them since version 3.1.
-            kept = self.model.get_categories(export_to_arrow=True)
-            pairs = [] if kept.empty() else kept.to_arrow()
-            return {k: values.to_pylist() for k, (_, values) in enumerate(pairs) if values}
-        # LightGBM does not say whose they are, which is clear only if every category has some.
+    def were_typed(self, columns: Mapping[int, pd.Series]) -> list[int]:
+        """Of these columns, by position, those that had pandas's type ``category`` in the fit.
+
+        It names none if that is unclear. The library then refuses a table that lacks the type.
+        """
+        if _has(self.model, "get_categories"):  # XGBoost matches their values since version 3.1.
+            places = [k for k in self.categorical if k in columns]
+            if not places or (kept := self.model.get_categories(export_to_arrow=True)).empty():
+                return []
+            known = [values for _, values in kept.to_arrow()]
+            # It garbles the export of text that is not ASCII, so only numbers are checked.
+            numeric = [k for k in places if known[k] and is_numeric_dtype(columns[k])]
+            return places if all(_fits(columns[k], known[k].to_pylist()) for k in numeric) else []
+        # LightGBM keeps the values of those columns in order, but not their positions.
         lists = getattr(self.model, "pandas_categorical", None) or []
-        return dict(zip(places, lists, strict=True)) if len(lists) == len(places) else {}
+        places = [k for k, own in columns.items() if any(_fits(own, each) for each in lists)]
+        is_clear = len(places) == len(lists) and all(map(_fits, map(columns.get, places), lists))
+        return places if is_clear else []
+
+
+def _fits(values: Any, known: list[Any]) -> bool:
+    """Text may hold new categories. Unknown numbers may be codes, or another column."""
+    found = values.dropna().isin(known)
+    return bool(found.all() if is_numeric_dtype(values) else found.any())
 
 
 def trees_in(model: Any, steps: tuple[Any, ...] = ()) -> Iterator[Trees]:

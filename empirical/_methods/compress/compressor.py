@@ -30,7 +30,8 @@ Amount = int | Mapping[str, float]
 """The number of weights to keep, or each layer's α."""
 # Sharing the weights among the layers needs only rough sensitivities.
 _POINTS, _SAMPLING = 12, Sampling(noise=0.5, draws=4, paths=96, steps=4)
-# Rounding may move a batch norm's mean by this share of a deviation. The other is torch's default.
+# Rounding may move a batch norm's mean by this share of a deviation. torch's default ε is added
+# to its variance.
 _MEAN_ERROR, _NORM_EPSILON = 0.02, 1e-5
 
 

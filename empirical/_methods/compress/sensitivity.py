@@ -109,8 +109,8 @@ def capacity_sensitivity(
     if missing := int(result.points["sensitivity"].isna().sum()):
         warnings.warn(
             f"At {missing} of {len(result.points)} pairs of a layer and a point, fewer than "
-            f"{_LEAST_HITS} walks hit, too few for a relative change. They are left out of the "
-            "sensitivity; more paths or a longer time bring them in.",
+            f"{_LEAST_HITS} trial walks hit, too few for a relative change. They are left out of "
+            "the sensitivity; more paths or a longer time bring them in.",
             MeasurementWarning,
             stacklevel=2,
         )

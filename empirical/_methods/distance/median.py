@@ -210,7 +210,8 @@ def _deepen(search: Search, rows: Integers, level: int) -> Floats:
 def _solve(guesses: Floats, weights: Floats, spread: float) -> Median | None:
     """The root, and its error by Woodruff's method: that of P over the density there."""
     if np.mean(guesses[:, 0] == 0) >= 0.5:
-        # So many may be wrong by chance. The error is 0 only if they are three errors over a half.
+        # So many may be wrong by chance. The error is 0 only if the wrong share exceeds ½ by three
+        # standard errors.
         return Median(0.0, float(np.quantile(guesses[:, 0], 0.5 + 1.5 / len(guesses) ** 0.5)) / 3)
 
     def below(level: float) -> Floats:

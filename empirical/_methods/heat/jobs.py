@@ -12,7 +12,7 @@ from empirical._engine.precision import refuse_coarse_floats
 from empirical._engine.rows import Row
 from empirical._methods.heat.goal import Goal
 from empirical._methods.heat.hits import HitStatistic, estimate_at_hits
-from empirical._methods.heat.normals import MeanNormal
+from empirical._methods.heat.normals import MeanNormal, gradients_suffice
 from empirical._methods.heat.plain import PUBLISHED_STEPS, estimate_plainly
 from empirical._methods.heat.radius import SLOPE_CHANGE, Radii, find_radii
 from empirical._methods.heat.results import heat_row, saturation_row
@@ -27,7 +27,7 @@ Method = Literal["adaptive", "plain"]
 
 _RADIUS, _SATURATION, _HITTING, _NEXT_SEARCH = range(4)
 # Apart from the tags that `estimate_heat` gives to the same keys.
-_NORMALS, _ROUGHNESS = 2**32, 2**32 + 1
+_NORMALS, _ROUGHNESS, _SLOPES = range(2**32, 2**32 + 3)
 _ALREADY_HIT = {"psi": 1.0, "psi_se": 0.0, "psi_low": 1.0, "psi_high": 1.0}
 # As shares of the wanted volume: the μ that stands for a ball with nothing wrong in it, and the μ
 # below which such a ball needs no more samples.
@@ -126,7 +126,7 @@ class SaturationJob:
         for owner in owners.tolist():
             row = saturation_row(found, owner, cohort.dim, on_own_grid, self.volume)
             rows[owner] = row | {"radius": radius[owner], "time": radius[owner] ** 2 / cohort.dim}
-        for tag, statistic in self._statistics().items():
+        for tag, statistic in self._statistics(found, owners, keys).items():
             # They need enough hits, but no wrong point in the ball.
             is_done = np.isin(found.ending, (Ending.REACHED, Ending.NEGLIGIBLE))
             is_done &= found.tally.effective_hits(Quantity.PSI) >= TUNING.hits_to_learn
@@ -134,10 +134,17 @@ class SaturationJob:
             rows |= {owner: rows[owner] | row for owner, row in more.items()}
         return rows, found
 
-    def _statistics(self) -> dict[int, HitStatistic]:
+    def _statistics(
+        self, found: HeatEstimates, owners: Integers, keys: Keys
+    ) -> dict[int, HitStatistic]:
         """Those that are wanted, by their tags."""
-        normals = {_NORMALS: MeanNormal(self.rtol)} if self.normals else {}
-        return {**normals, **({_ROUGHNESS: Roughness(self.rtol)} if self.roughness else {})}
+        wanted: dict[int, HitStatistic] = {}
+        if self.normals and found.policy:
+            suffice = gradients_suffice(found.policy.errors, owners, child(keys, _SLOPES))
+            wanted[_NORMALS] = MeanNormal(self.rtol, suffice)
+        if self.roughness:
+            wanted[_ROUGHNESS] = Roughness(self.rtol)
+        return wanted
 
 
 @dataclass(frozen=True)

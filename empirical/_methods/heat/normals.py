@@ -17,7 +17,7 @@ from empirical._engine.arrays import (
     unit_rows,
 )
 from empirical._engine.devices import upload
-from empirical._engine.keys import child, children, normals
+from empirical._engine.keys import Keys, child, children, normals
 from empirical._engine.rays import search_rays
 from empirical._engine.rows import Row
 from empirical._methods.heat.error_sets import ErrorSets
@@ -26,8 +26,6 @@ from empirical._methods.heat.kernel import FirstHits
 from empirical._methods.heat.policy import GuidedPolicy
 from empirical._methods.heat.tuning import TUNING
 
-# Apart from the tags of the displacements, which count from 0.
-_LEVEL_PROBES = 2**32
 # A hit may lie on the boundary itself, so the search for its depth needs an end.
 _ROUNDS = 16
 
@@ -35,12 +33,14 @@ _ROUNDS = 16
 @dataclass(frozen=True)
 class MeanNormal:
     rtol: float
+    uses_gradients: Flags
+    """For each point."""
 
     def values(self, policy: GuidedPolicy, hits: FirstHits) -> Floats:
         errors, cohort = policy.errors, policy.errors.cohort
         found = torch.zeros_like(hits.node)
         # A margin that jumps has its boundary where its gradient does not point.
-        rows = np.flatnonzero((policy.gauge.freedom[hits.owner] > 0) & cohort.model.has_gradients)
+        rows = np.flatnonzero(((policy.gauge.freedom > 0) & self.uses_gradients)[hits.owner])
         if len(rows):
             found[rows] = _from_gradients(errors, hits[rows])
         if len(rows := np.flatnonzero(lengths(found) == 0)):
@@ -67,20 +67,19 @@ class MeanNormal:
 
 
 def _from_gradients(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:
-    """Zero where the gradient cannot be used."""
+    """Zero where there is no slope."""
 
     def slopes_at(some: FirstHits, offsets: torch.Tensor) -> torch.Tensor:
         sigma = errors.sigma[some.owner]
-        return errors.cohort.ask_gradients(some.owner, offsets, sigma, some.rival).nan_to_num(
-            0, 0, 0
-        )
+        slopes = errors.cohort.ask_gradients(some.owner, offsets, sigma, some.rival)
+        return slopes.nan_to_num(0, 0, 0)
 
     slopes = slopes_at(hits, hits.node)
     # Past the middle of a thin wall, the gradient is that of the far face.
     rows = np.flatnonzero(to_host((slopes * hits.node).sum(dim=1)) > 0)
     if len(rows := rows[_are_near_front(errors, hits[rows])]):
         slopes[rows] = slopes_at(hits[rows], _edges(errors, hits[rows]))
-    return unit_rows(slopes) * column(np.where(_miss_slopes(errors, hits, slopes), 0, -1.0), slopes)
+    return -unit_rows(slopes)
 
 
 def _are_near_front(errors: ErrorSets, hits: FirstHits) -> Flags:
@@ -106,29 +105,26 @@ def _edges(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:
     return hits.node * column(share, hits.node)
 
 
-def _miss_slopes(errors: ErrorSets, hits: FirstHits, slopes: torch.Tensor) -> Flags:
-    """Whether the margin depends on coordinates whose slopes are 0, as rounded features do."""
-    missed, level = np.zeros(len(hits), bool), slopes == 0
-    rows = np.flatnonzero((lengths(level.to(slopes)) > 0) & (lengths(slopes) > 0))
-    if not len(rows):
-        return missed
-    some, level, rises = hits[rows], take(level, rows), []
-    sigma = errors.sigma[some.owner]
+def gradients_suffice(errors: ErrorSets, owners: Integers, keys: Keys) -> Flags:
+    """For each point, unless its margin depends on coordinates whose slopes are always 0.
 
-    def margins(offsets: torch.Tensor) -> Floats:
-        return errors.cohort.ask(some.owner, offsets, sigma).over(some.rival)
-
-    middle = margins(some.node)
-    for probe in range(TUNING.level_probes):
-        moves = normals(child(some.key, _LEVEL_PROBES, probe), some.node).mul_(level)
-        moves *= TUNING.level_probe_size
-        rises.append([margins(some.node + sign * moves) - middle for sign in (1, -1)])
-    ahead, behind = np.swapaxes(rises, 0, 1)
-    odd, even = (np.sqrt((each**2).mean(axis=0)) / 2 for each in (ahead - behind, ahead + behind))
-    seen = TUNING.level_probe_size * sigma * lengths(take(slopes, rows))
-    # A kink nearby changes the margin on one side only, and the gradient is then still right.
-    missed[rows] = (odd > TUNING.missed_slope * seen) & (odd > 2 * even)
-    return missed
+    Rounded features are such. Clipped pixels and those behind a ReLU have a slope now and then.
+    """
+    cohort, count = errors.cohort, TUNING.level_probes
+    suffice = np.full(len(cohort), cohort.model.has_gradients)
+    for part in blocks(len(owners := owners[suffice[owners]]), max(cohort.block_rows // count, 1)):
+        parent, own = children(keys[owners[part]], count)
+        owner = owners[part][parent]
+        sigma, centres = errors.sigma[owner], normals(own, cohort.origins)
+        slopes = cohort.ask_gradients(owner, centres, sigma, None).nan_to_num(0, 0, 0)
+        level = (slopes == 0).unflatten(0, (-1, count)).all(dim=1)
+        moves = normals(child(own, 0), centres) * take(level, parent) * TUNING.level_probe_size
+        ahead, behind = (cohort.ask(owner, centres + k * moves, sigma).least for k in (1, -1))
+        both = (ahead - behind) / 2, TUNING.level_probe_size * sigma * lengths(slopes)
+        missed, seen = (np.linalg.norm(each.reshape(-1, count), axis=1) for each in both)
+        # With no slope at any probe, the scores saturate there, and may still have one at the hits.
+        suffice[owners[part]] = (missed <= TUNING.missed_slope * seen) | (seen == 0)
+    return suffice
 
 
 def _from_displacements(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:

@@ -229,11 +229,11 @@ class Tuning:
     thin_share: float = 0.05
     """A hit within this share of its length from the front of a wall is taken to have come through
     that front. A hit is seen up to about 0.1σ past the boundary, which lies some 2σ away."""
-    level_probes: int = 2
+    level_probes: int = 16
     level_probe_size: float = 0.25
     missed_slope: float = 0.1
-    """So many pairs of moves, of so many σ, go along the coordinates whose slopes are 0. The
-    gradient is not used if they show a slope of this share of its length."""
+    """So many pairs of moves, of so many σ, go along the coordinates whose slopes are always 0.
+    Gradients are not used if the moves show a slope of this share of their length."""
     floor_times: int = 16
     """Times at which γ is found. They give the endpoint floor to 0.1% on the exact shapes."""
     floor_pairs: int = 2

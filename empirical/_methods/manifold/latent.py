@@ -88,7 +88,7 @@ class LatentGeometry(Geometry):
                 f"The codes have {self.intrinsic_dim} coordinates and the points {self.dim}, so "
                 "no direction need be normal. Use an autoencoder with a narrower code."
             )
-        self._is_double = torch.as_tensor(self._decoder(codes)).dtype == torch.float64
+        self._is_double = self._resolves_double(codes)
         self._differentiable = True
         try:
             self._differentiable = bool(self._jacobian(codes).any())
@@ -179,6 +179,12 @@ class LatentGeometry(Geometry):
             above_noise = heights > self.tolerance * (lengths + 0.1 * size)
             least = min(least, float(bounds.where(above_noise, math.inf).min()))
         return least
+
+    def _resolves_double(self, codes: Tensor) -> bool:
+        """Whether the decoder responds to a move that single precision would lose."""
+        sizes = (1 + codes.abs()) * normals(children(point_keys(0, [0]), len(codes))[1], codes)
+        start, fine, coarse = (self.decode(codes + (0.1 + k) * sizes) for k in (0, 1e-11, 1e-3))
+        return bool(2 * (fine != start).sum() > (coarse != start).sum())
 
     def _for_gradients(self) -> AbstractContextManager[None]:
         """cuDNN has no gradient for a recurrent layer in eval mode."""

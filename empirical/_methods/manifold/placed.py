@@ -1,6 +1,7 @@
 """A model, its data and their manifold, checked together."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -72,13 +73,21 @@ def place(problem: Problem, manifold: Any, project: bool) -> Placed:
         return Placed(problem, geometry, "reconstruction")
     if not type(manifold).__module__.startswith("heattheory."):  # Ours compute in float64.
         geometry.allow_for_rounding(geometry.flat(sample))
-        if geometry.tangent_mismatch(geometry.flat(sample)) > _TANGENT_MISMATCH:
+        if _has_wrong_tangents(geometry, geometry.flat(sample)):
             problem.notes += (_WRONG_TANGENTS,)
             warnings.warn(_WRONG_TANGENTS, MeasurementWarning, stacklevel=3)
     placed = Placed(problem, geometry, "projection" if project else None)
     if not project:
         _check_on_manifold(placed)
     return placed
+
+
+def _has_wrong_tangents(geometry: ExactGeometry, points: torch.Tensor) -> bool:
+    if geometry.tangent_mismatch(points) <= _TANGENT_MISMATCH:
+        return False
+    with suppress(InputError):  # The points may all lie on edges, so look between them too.
+        return geometry.tangent_mismatch(points.lerp(points.mean(dim=0), 0.3)) > _TANGENT_MISMATCH
+    return True
 
 
 def _notes_on_rank(geometry: Geometry, points: torch.Tensor) -> tuple[str, ...]:
