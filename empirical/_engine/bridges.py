@@ -9,7 +9,7 @@ from empirical._engine.arrays import Flags, Floats, Integers, blocks, column, ta
 from empirical._engine.keys import Keys, children, normals
 
 FINEST_DURATION = 2.0**-22
-"""No shorter interval is split. That is the one bias: it lowers a plane's ψ by about 0.1%."""
+"""No shorter interval is split. That lowers a plane's ψ by about 0.1%."""
 
 
 def bridge_points(

@@ -15,6 +15,9 @@ HIGH_DIMENSION = 100
 TRUSTED = (Status.OK, Status.BUDGET_SPENT, Status.NO_BOUNDARY)
 """Whatever values a row with such a status has can be used."""
 
+# Stopping on a sample's own error lowers τ by up to about this share; see docs/estimator.md.
+_OWN_BIAS = 0.01
+
 
 class Estimate(NamedTuple):
     value: float
@@ -159,7 +162,9 @@ def isoperimetry(table: pd.DataFrame) -> list[str]:
 
 
 def against_flat(rows: pd.DataFrame) -> str:
+    """The interval allows for the estimator's bias, which a mean over many points would resolve."""
     ratio = typical_ratio(log_over_flat(rows), error_over_flat(rows))
+    ratio = Estimate(ratio.value, ratio.low / (1 + _OWN_BIAS), ratio.high * (1 + _OWN_BIAS))
     verdict = ratio.against_one("above flat", "below flat", "consistent with flat")
     return f"{verdict}: {'typically ' * (len(rows) > 1)}{ratio:.3f} times the flat value"
 
