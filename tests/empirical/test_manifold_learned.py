@@ -262,6 +262,29 @@ def test_a_weak_direction_is_tangent_and_a_dead_one_is_noted(second):
     assert any("only 1 of 2 dimensions" in note for note in found.notes) == (not second)
 
 
+def test_the_weak_direction_of_a_whitened_code_is_searched():
+    rows = torch.tensor([[300, 0, 0], [0, 1, 0]], dtype=torch.float64)
+    plane = Autoencoder(lambda x: x @ rows.pinverse(), lambda codes: codes @ rows)
+    points = np.outer(np.linspace(-0.9, 0.9, 10), [0, 1, 0])
+    found = manifold_risks(lambda x: 1 - x[:, 1], plane, points, [1] * 10, epsilon=0.5)
+    assert found.table.in_manifold.tolist() == (points[:, 1] > 0).tolist()
+
+
+def test_a_wrong_point_has_wrong_neighbours_even_if_the_first_rounds_to_it():
+    angles, model = np.linspace(0.1, 1.4, 20), nn.Linear(2, 2, bias=False)
+    model.weight.data = torch.tensor([[0.0, 0], [1, 1]])
+    points = 1000 * np.column_stack([np.cos(angles), np.sin(angles)])
+    found = manifold_risks(model, ht.Circle(radius=1000), points, [0] * 20, epsilon=0.01)
+    assert found.normal == found.in_manifold == 1
+
+
+def test_a_manifold_that_loses_the_class_is_warned_of():
+    rows = torch.eye(1, 2, dtype=torch.float64)
+    line = Autoencoder(lambda x: x @ rows.T, lambda codes: codes @ rows)
+    with pytest.warns(MeasurementWarning, match="At 4 of the first 4 inputs the model is right"):
+        manifold_risks(lambda x: x[:, 1] - 1, line, np.full((4, 2), 2.0), [1] * 4, epsilon=0.1)
+
+
 def test_rounding_in_a_decoder_that_returns_float64_is_no_direction():
     rows = torch.tensor([[1, 0.3, 0.2, 0], [0.1, 1, 0.7, 0.9]])
     mixing = torch.tensor([[1, 0.1], [0.3, 1], [0.7, 0.9]])

@@ -1,7 +1,7 @@
 """Decide, for a batch of points and a rising ε, which of the events of Theorem 1 happen."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from torch import Tensor
@@ -17,6 +17,9 @@ from empirical._methods.manifold.search import GRIDS, RegionSearch
 from empirical._runs.manifold import ATTACKS
 
 SEARCHES = ("auto", "grid", "pgd", "latent")
+
+# Up to this size, the tangent spaces that `pgd` needs at each step are cheap enough to add.
+_MOST_COLUMNS = 256
 
 
 @dataclass(frozen=True)
@@ -113,10 +116,10 @@ class Decomposition:
             return best
         frame = None if kind == "adversarial" else self.frame[rows]
         bounds, method = self.cohort.bounds, self.options.search
-        region = region_of(
-            kind, self.geometry, self.ball, self.origins[rows], frame, bounds, method
+        region = partial(
+            region_of, kind, self.geometry, self.ball, self.origins[rows], frame, bounds
         )
-        search = RegionSearch(self.cohort, rows, region, self.options.steps)
+        search = RegionSearch(self.cohort, rows, region(method), self.options.steps)
         method = method if kind == "in_manifold" else "pgd"
         restarts = self.options.restarts if restart else 0
         if starts is not None:
@@ -132,6 +135,12 @@ class Decomposition:
         wants_grid = method == "grid" or (method == "auto" and is_exact)
         if wants_grid and restart and self.geometry.intrinsic_dim in GRIDS:
             search.on_grid(self.frame[rows])
+        if method == "auto" and not is_exact and self.geometry.dim <= _MOST_COLUMNS:
+            # Steps of the code barely move its weak directions, and steps of the point do.
+            search.region, search.wanted = region("pgd"), self.frame[rows].is_uneven
+            if search.wanted.any():
+                search.from_origins()
+                search.from_random_points(restarts, first_rival=1)
         wrong = search.lowest <= 0
         self.offer(kind, rows[wrong], search.best[wrong])
         best[rows] = search.best

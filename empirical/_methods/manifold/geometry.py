@@ -18,6 +18,8 @@ from empirical._engine.devices import with_float64
 from empirical._errors import InputError, brief
 from empirical._work import options as check
 
+_UNEVEN = 5
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -35,6 +37,14 @@ class Frame:
     def __getitem__(self, rows: Any) -> "Frame":
         lift, stretch = (None if part is None else part[rows] for part in (self.lift, self.stretch))
         return Frame(self.basis[rows], self.is_tangent, lift, stretch)
+
+    @property
+    def is_uneven(self) -> np.ndarray:
+        """Whether a quarter of the code's directions move the point far less than the rest."""
+        assert self.lift is not None
+        assert self.stretch is not None
+        weakness = self.lift.norm(dim=2).quantile(0.75, dim=1) * self.stretch[:, 0]
+        return (weakness > _UNEVEN).cpu().numpy()
 
     def coordinates(self, vectors: Tensor) -> Tensor:
         return (vectors[:, None].to(self.basis) @ self.basis.mT)[:, 0].double()

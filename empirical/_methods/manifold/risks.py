@@ -39,6 +39,8 @@ from empirical._work.progress import announce
 from empirical._work.runner import Runner
 
 _POINTS_FOR_REACH = 32
+_MOST_LOST = 0.1
+"""The share of the points that may turn wrong on the manifold without a warning."""
 
 
 class Deferred(NamedTuple):
@@ -147,7 +149,8 @@ def _describe(
 ) -> dict[str, Any]:
     problem, geometry = placed.problem, placed.geometry
     first = np.arange(min(problem.source.count, placed.batch, _POINTS_FOR_REACH))
-    reach = geometry.reach(placed.at(first)[1].codes)
+    origins = placed.at(first)[1]
+    reach = geometry.reach(origins.codes)
     is_bound = isinstance(geometry, LatentGeometry)
     manifest = describe_run(problem, settings | {"manifold": geometry.name}, stored)
     manifest["data"]["digest"] = points_digest(problem, problem.indices)
@@ -156,6 +159,15 @@ def _describe(
         notes.append(
             f"ε = {min(past):g} is at or past the manifold's reach ({'at most ' * is_bound}"
             f"{reach:.3g}). Normals may cross, so the terms need not account for every attack."
+        )
+        warnings.warn(notes[-1], MeasurementWarning, stacklevel=4)
+    predicted = problem.classifier.predict(problem.classifier.points(origins.feet.cpu().numpy()))
+    lost = (problem.correct[first] & (predicted.cpu().numpy() != problem.labels[first])).sum()
+    if placed.moves_points and lost > max(_MOST_LOST * len(first), 2):
+        notes.append(
+            f"At {lost} of the first {len(first)} inputs the model is right, but it is wrong at "
+            f"the {placed.moves_points}. So the risks partly measure the manifold's misfit. Use "
+            "a closer manifold. For a table, standardise the columns before you fit one."
         )
         warnings.warn(notes[-1], MeasurementWarning, stacklevel=4)
     if not problem.classifier.has_gradients:

@@ -53,6 +53,8 @@ class RegionSearch:
     def __post_init__(self) -> None:
         self.best, self.lowest = self.region.origins.copy(), np.full(len(self.owners), np.inf)
         self.keys = advance(self.cohort.keys, self.owners)
+        self.wanted = np.ones(len(self.owners), bool)
+        """The owners at which further searches are made."""
 
     def from_origins(self) -> None:
         """Start a hair's breadth away, since a point is not its own attack."""
@@ -110,7 +112,7 @@ class RegionSearch:
             live, spots, headings = live[going], ahead[going], headings[going]
 
     def _is_open(self) -> Flags:
-        return (self.lowest > 0) | (not self.stop_when_wrong)
+        return ((self.lowest > 0) | (not self.stop_when_wrong)) & self.wanted
 
     def _restart(self, live: Integers, keys: Keys, number: int, aims: Integers | None) -> None:
         region, pair = self.region[live], child(keys[live], number // 2)
@@ -119,6 +121,12 @@ class RegionSearch:
         self._descend(live, region, starts, aims)
 
     def _record(self, live: Integers, spots: Spots, margins: Floats) -> None:
+        # A spot that rounds to its origin is no attack, and must not end the search.
+        here, own = (
+            each.to(self.cohort.origins.dtype)
+            for each in (spots.points, take(self.region.origins.feet, live))
+        )
+        margins = np.where((here == own).all(dim=1).cpu().numpy(), np.inf, margins)
         if len(best := improving_rows(live, margins, self.lowest)):
             self.best[live[best]] = spots if len(best) == len(live) else spots[best]
             self.lowest[live[best]] = margins[best]
