@@ -307,12 +307,13 @@ def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Ite
             yield f"The runs differ in their setting of {name}, which also changes these values."
     if not _differ(runs, "noise") and (doubt := _doubt_about_noise(runs)):
         yield f"{doubt}, so the ratios do not say which model is more robust."
-    stepped = [run.table["steps"].notna().mean() for run in runs if isinstance(run, Survey)]
-    if stepped and np.ptp(stepped) > _ALIKE_IN_STEPS:
+    stepped = [run.table["steps"].notna().mean() for run in runs]
+    if np.ptp(stepped) > _ALIKE_IN_STEPS and not _differ(runs, "steps"):
         yield (
-            "Some of the surveys met plateaus or abrupt margins at more points than the others. "
-            "There ψ and ψ/2γ can read a tenth low, and lower still where the wrong region is "
-            "thin, so a difference in them may not be real. γ is not affected."
+            "Some runs followed their paths in steps at more points than the others, because of "
+            "plateaus, abrupt margins or method='plain'. There ψ and its ratios can read a tenth "
+            "low, and lower still where the wrong region is thin, so a difference in them may not "
+            "be real. γ is not affected."
         )
     if len(units := dict.fromkeys(run.manifest["units"] for run in runs)) > 1:
         yield (
@@ -325,8 +326,8 @@ def _can_be_ranked(runs: list[Any]) -> bool:
     """Whether they face the same errors in the same units. Each model scales its own layers."""
     in_layer = (runs[0].manifest["settings"].get("noise") or {}).get("kind") == "layer"
     units = {run.manifest["units"] for run in runs}
-    differ = _differ(runs, "noise") or _differ(runs, "target") or _doubt_about_noise(runs)
-    return len(units) == 1 and not (in_layer or differ)
+    differ = any(_differ(runs, name) for name in ("noise", "target", "bounds"))
+    return len(units) == 1 and not (in_layer or differ or _doubt_about_noise(runs))
 
 
 def _doubt_about_noise(runs: list[Any]) -> str:

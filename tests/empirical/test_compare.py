@@ -13,6 +13,7 @@ import empirical
 import heattheory as ht
 from empirical import InputError, plots
 from empirical._runs.compare import _geometric_mean
+from empirical._runs.summary import against_flat
 
 POINTS = np.outer(np.linspace(0.5, 1.5, 4), -np.eye(8)[0]).astype(np.float32)
 
@@ -248,3 +249,20 @@ def test_a_heat_signature_keeps_the_tangent_and_the_normal_space_apart():
     )
     labels = plots.heat_signature(found).axes[0].get_legend_handles_labels()[1]
     assert labels == ["point 0, normal", "point 0, tangent"]
+
+
+def test_a_small_shortfall_at_many_points_is_not_called_below_flat(run):
+    """The estimator's own bias is of the first size."""
+    rows = pd.concat([run.table] * 2000, ignore_index=True)
+    for factor, verdict in ((0.994, "consistent with flat"), (0.97, "below flat")):
+        assert against_flat(rows.assign(tau=factor * rows.tau_flat)).startswith(verdict)
+
+
+def test_runs_that_differ_in_their_steps_or_bounds_say_so(run):
+    given = {"inputs": POINTS, "volume": 0.1, "rtol": 0.3}
+    labels = empirical.measure(lambda x: (x[:, 0] < 0).long(), **given)
+    assert "followed their paths in steps" in empirical.compare([run, labels]).summary()
+    bounded = empirical.measure(plane(1), bounds=(-99, 99), output="logits", **given)
+    assert "so it is more robust" not in empirical.compare([run, bounded]).summary()
+    free = empirical.measure(plane(1), output="logits", **given)
+    assert "so it is more robust" in empirical.compare([run, free]).summary()

@@ -269,3 +269,9 @@ def test_mixed_precision_gives_nearly_the_same_gradient(monkeypatch, regime):
         gradients.append(model.weight.grad)
     change = (gradients[1] - gradients[0]).norm() / gradients[0].norm()
     assert change == 0 if regime == "heat" else 0 < change < 0.1
+
+
+@pytest.mark.parametrize("last", [nn.Sigmoid(), nn.Softmax(dim=1)])
+def test_probabilities_in_place_of_logits_are_warned_of(last):
+    with pytest.warns(empirical.MeasurementWarning, match="ends in a sigmoid or a softmax"):
+        empirical.train(nn.Sequential(nn.Linear(2, 2), last), np.eye(2), [0, 1], epochs=1)

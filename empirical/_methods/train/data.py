@@ -1,6 +1,7 @@
 """Labelled sets that are held in memory for training."""
 
 import itertools
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import torch
 from torch import nn
 
 from empirical._engine.ambient import default_device_for
-from empirical._errors import InputError, brief
+from empirical._errors import InputError, MeasurementWarning, brief
 from empirical._inputs.data.files import ReadOptions, read_data
 from empirical._inputs.data.labels import encode_labels, places_among
 from empirical._inputs.data.source import (
@@ -97,17 +98,25 @@ def fitted_to(network: nn.Module, examples: Examples, name: object) -> Examples:
         raise InputError(f"Row {row} of {name} holds NaN or infinity. Mend it or leave it out.")
     try:
         batch = as_floats(points[:2].to(next(network.parameters()).device))
-        with default_device_for(batch):
-            _, count = network.eval()(batch).shape
+        with default_device_for(batch), torch.enable_grad():
+            _, count = (scores := network.eval()(batch)).shape
     except Exception as error:  # A user's model can raise anything.
         raise InputError(
             f"The model gives no row of scores for the points of {name}, which have shape "
-            f"{tuple(points.shape[1:])} ({brief(error)}). Choose a model and data that fit."
+            f"{tuple(points.shape[1:])} ({brief(error)}). Choose a model and data that fit. The "
+            "model must take float32, and return a logit for each class."
         ) from error
+    if scores.grad_fn and scores.grad_fn.name().startswith(("Sigmoid", "Softmax")):
+        warnings.warn(
+            "The model ends in a sigmoid or a softmax, and its outputs are taken for logits. That "
+            "slows the training and weakens the attacks, so leave that last step out.",
+            MeasurementWarning,
+            stacklevel=5,
+        )
     if (largest := int(examples.labels.max())) >= count:
         raise InputError(
             f"There is a label {largest} in {name}, and the model has only {count} classes. Choose "
-            "a model and data that fit."
+            "a model that has an output for each class, even if there are only two."
         )
     return Examples(points, examples.labels)
 
