@@ -146,7 +146,7 @@ class Cohort:
         return found, slopes
 
     def ask_gradients(
-        self, owner: Integers, offsets: torch.Tensor, scale: Floats, rivals: Integers | None
+        self, owner: Integers, offsets: torch.Tensor, scale: Floats, rivals: Integers
     ) -> torch.Tensor:
         """The gradients alone, at the inputs that `ask` would make."""
         return self.ask_with_gradients(owner, self._inputs(owner, offsets, scale), rivals)[1]

@@ -19,7 +19,7 @@ from empirical._runs.survey import CURVES, FEWEST_HITS, Survey
 from empirical._runs.verdicts import RANKING, verdicts
 
 _SHAPE = ["tau_over_flat", "bending", "roughness", "distance", "isoperimetric_saturation"]
-# Surveys whose shares of points followed in steps differ by less than this are biased alike.
+# Runs whose shares of points followed in steps differ by less than this are biased alike.
 _ALIKE_IN_STEPS = 0.05
 # If a larger share of the points has a value in only some runs, the ratio does not rank the models.
 _MOST_ONE_SIDED = 0.05
@@ -307,7 +307,7 @@ def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Ite
             yield f"The runs differ in their setting of {name}, which also changes these values."
     if not _differ(runs, "noise") and (doubt := _doubt_about_noise(runs)):
         yield f"{doubt}, so the ratios do not say which model is more robust."
-    stepped = [run.table["steps"].notna().mean() for run in runs]
+    stepped = [run.table["steps"][run.table["status"] == Status.OK].notna().mean() for run in runs]
     if np.ptp(stepped) > _ALIKE_IN_STEPS and not _differ(runs, "steps"):
         yield (
             "Some runs followed their paths in steps at more points than the others, because of "

@@ -26,7 +26,7 @@ TITLES = {
 }
 NORM_TITLES = {"l2": "L2", "linf": "maximum"}
 FORMAT, FORMAT_VERSION = "heattheory-manifold", 1
-SEARCH_VERSION = 2
+SEARCH_VERSION = 3
 """Raised when the searches get stronger. A manifest without it has version 1."""
 CONFINED = "confined"
 COLUMNS = ["index", "label", "epsilon", *RISKS, "margin", "error_l2", "error_linf", "evaluations"]

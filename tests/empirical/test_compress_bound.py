@@ -13,6 +13,7 @@ import empirical
 from empirical import compress, heat_bound
 from empirical._engine.keys import point_keys
 from empirical._inputs.data.source import from_array
+from empirical._inputs.model.held import needed_arrays
 from empirical._methods.compress.bound import Terms, bound_columns
 from empirical._methods.compress.eta import heat_curve
 from empirical._methods.compress.setting import Setting
@@ -177,6 +178,17 @@ def test_the_bound_pays_for_numbers_that_the_file_leaves_out(is_buffer):
     assert result.table.psi[0] == 0
     assert result.bound > 0.5  # The labels are coin tosses, so that is the error on unseen data.
     assert "not in its file, in 'seen'." in result.notes[-1]
+
+
+def test_a_memory_that_each_call_copies_is_no_mere_record():
+    model = nn.Linear(1, 2)
+    model.memory = [torch.ones(3)]
+
+    def call():
+        model.memory = [each.clone() for each in model.memory]
+        return torch.eye(2)
+
+    assert needed_arrays(model, call) is None
 
 
 def test_a_bound_of_one_is_called_vacuous(blobs):

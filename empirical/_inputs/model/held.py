@@ -2,11 +2,16 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn, optim
+
+from empirical._errors import InputError
+from empirical._inputs.data.source import as_array
+from empirical._inputs.model.tuning import same_scores
 
 Array = Tensor | np.ndarray
 Held = dict[tuple[str, str], list[Array]]
@@ -32,20 +37,31 @@ def written_since(module: nn.Module, before: Held) -> list[tuple[str, str]]:
     return [k for k in after if list(map(id, after[k])) != list(map(id, before.get(k, ())))]
 
 
-def empty_records(module: nn.Module, call: Callable[[], Any]) -> Any:
-    """Empty the attributes that ``call`` writes anew, such as its last features, and optimisers.
+def needed_arrays(copy: nn.Module, call: Callable[[], Any]) -> dict[str, list[Array]] | None:
+    """The unsaved arrays, less an optimiser's and those that a call writes, such as its features.
 
-    The result is that of the call.
+    Those are emptied in the ``copy``. None if a second call does not bring back the same arrays and
+    scores, since they may then have held something fitted.
     """
-    before = held_arrays(module)
-    result = call()
-    layers = dict(module.named_modules())
-    records = [k for k in written_since(module, before) if k[1] not in ("_parameters", "_buffers")]
-    for layer, name in before.keys() | records:
+    before = held_arrays(copy)
+    scores, layers = call(), dict(copy.named_modules())
+    first = held_arrays(copy)
+    records = [k for k in written_since(copy, before) if k[1] not in ("_parameters", "_buffers")]
+    for layer, name in first:
         own = vars(layers[layer])
-        if (layer, name) in records or isinstance(own.get(name), optim.Optimizer):
+        if (layer, name) in records or isinstance(own[name], optim.Optimizer):
             own[name] = type(own[name])() if type(own[name]) in (list, dict) else None
-    return result
+    needed = unsaved_arrays(copy)
+    with suppress(InputError):
+        is_same, second = same_scores(call(), scores), held_arrays(copy)
+        if is_same and all(_are_equal(first[k], second.get(k, [])) for k in records):
+            return needed
+    return None
+
+
+def _are_equal(some: list[Array], others: list[Array]) -> bool:
+    ours, theirs = ([as_array(each, "weights") for each in arrays] for arrays in (some, others))
+    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
 
 def held_arrays(module: nn.Module) -> Held:

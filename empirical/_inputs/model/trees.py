@@ -98,9 +98,10 @@ class Trees(NamedTuple):
 
 
 def _fits(values: Any, known: list[Any]) -> bool:
-    """Text may hold new categories. Unknown numbers may be codes, or another column."""
-    found = values.dropna().isin(known)
-    return bool(found.all() if is_numeric_dtype(values) else found.any())
+    """Some values may be new, unless they could all be the codes of the known ones."""
+    values = values.dropna()
+    found, may_be_codes = values.isin(known), values.isin(range(len(known))).all()
+    return bool(found.all() or (found.any() and not may_be_codes))
 
 
 def trees_in(model: Any, steps: tuple[Any, ...] = ()) -> Iterator[Trees]:

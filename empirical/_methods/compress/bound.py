@@ -14,7 +14,6 @@ The share for g is then at most the original's, plus η.
 
 import os
 import zlib
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from operator import attrgetter
@@ -25,14 +24,14 @@ import pandas as pd
 from torch import nn
 
 from empirical._engine.ambient import measuring
+from empirical._engine.arrays import evenly_spaced
 from empirical._engine.keys import child, point_keys
 from empirical._errors import InputError
 from empirical._inputs.data.source import as_array, listed
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import private_copy
-from empirical._inputs.model.held import Array, empty_records, unsaved_arrays
+from empirical._inputs.model.held import needed_arrays, unsaved_arrays
 from empirical._inputs.model.packed import unpack
-from empirical._inputs.model.tuning import same_scores
 from empirical._methods.compress.compressor import CompressedModel, from_bytes
 from empirical._methods.compress.eta import Eta, eta_from
 from empirical._methods.compress.options import BOUND_KEY, WalkOptions
@@ -172,23 +171,14 @@ def terms_for(setting: Setting, size: CompressedModel | int, options: WalkOption
     )
 
 
-def _needed_arrays(setting: Setting, module: nn.Module) -> dict[str, list[Array]]:
-    """Without mere records, if a copy gives the same scores after it has lost them."""
-    copy = private_copy(module, setting.problem.classifier.device)
-    call = partial(
-        setting.calling(copy).raw_scores, setting.points(np.arange(min(setting.count, 8)))
-    )
-    scores = empty_records(copy, call)
-    needed = unsaved_arrays(copy)
-    with suppress(InputError):
-        if same_scores(call(), scores):
-            return needed
-    return unsaved_arrays(module)
-
-
 def _unsaved_bits(setting: Setting, module: nn.Module) -> int:
     """Numbers outside the file, such as a kernel's centres, may have been fitted to the data."""
-    if not (unsaved := unsaved_arrays(module) and _needed_arrays(setting, module)):
+    if unsaved := unsaved_arrays(module):
+        copy = private_copy(module, setting.problem.classifier.device)
+        points = setting.points(evenly_spaced(setting.count, 32))
+        needed = needed_arrays(copy, partial(setting.calling(copy).raw_scores, points))
+        unsaved = unsaved if needed is None else needed
+    if not unsaved:
         return 0
     arrays = [as_array(array, "weights") for arrays in unsaved.values() for array in arrays]
     bits = 8 * len(zlib.compress(b"".join(array.tobytes() for array in arrays), wbits=-15))

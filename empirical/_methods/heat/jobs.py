@@ -140,7 +140,7 @@ class SaturationJob:
         """Those that are wanted, by their tags."""
         wanted: dict[int, HitStatistic] = {}
         if self.normals and found.policy:
-            suffice = gradients_suffice(found.policy.errors, owners, child(keys, _SLOPES))
+            suffice = gradients_suffice(found, owners, child(keys, _SLOPES))
             wanted[_NORMALS] = MeanNormal(self.rtol, suffice)
         if self.roughness:
             wanted[_ROUGHNESS] = Roughness(self.rtol)

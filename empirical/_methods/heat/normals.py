@@ -24,6 +24,7 @@ from empirical._methods.heat.error_sets import ErrorSets
 from empirical._methods.heat.hits import jackknife
 from empirical._methods.heat.kernel import FirstHits
 from empirical._methods.heat.policy import GuidedPolicy
+from empirical._methods.heat.sampling import HeatEstimates
 from empirical._methods.heat.tuning import TUNING
 
 # A hit may lie on the boundary itself, so the search for its depth needs an end.
@@ -105,25 +106,33 @@ def _edges(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:
     return hits.node * column(share, hits.node)
 
 
-def gradients_suffice(errors: ErrorSets, owners: Integers, keys: Keys) -> Flags:
-    """For each point, unless its margin depends on coordinates whose slopes are always 0.
+def gradients_suffice(found: HeatEstimates, owners: Integers, keys: Keys) -> Flags:
+    """For each point, unless a margin that is hit depends on coordinates whose slopes are always 0.
 
     Rounded features are such. Clipped pixels and those behind a ReLU have a slope now and then.
     """
-    cohort, count = errors.cohort, TUNING.level_probes
+    assert found.policy is not None
+    errors, count = found.policy.errors, TUNING.level_probes
+    cohort, hit = errors.cohort, found.tally.rivals
     suffice = np.full(len(cohort), cohort.model.has_gradients)
-    for part in blocks(len(owners := owners[suffice[owners]]), max(cohort.block_rows // count, 1)):
-        parent, own = children(keys[owners[part]], count)
-        owner = owners[part][parent]
+    most_hit = [
+        (k, rival)
+        for k in owners[suffice[owners]]
+        for rival, _ in hit[k].most_common(TUNING.near_rivals)
+    ]
+    points, rivals = np.array(most_hit, np.int64).reshape(-1, 2).T
+    for part in blocks(len(points), max(cohort.block_rows // count, 1)):
+        parent, own = children(keys[points[part]], count)
+        owner, rival = points[part][parent], rivals[part][parent]
         sigma, centres = errors.sigma[owner], normals(own, cohort.origins)
-        slopes = cohort.ask_gradients(owner, centres, sigma, None).nan_to_num(0, 0, 0)
+        slopes = cohort.ask_gradients(owner, centres, sigma, rival).nan_to_num(0, 0, 0)
         level = (slopes == 0).unflatten(0, (-1, count)).all(dim=1)
         moves = normals(child(own, 0), centres) * take(level, parent) * TUNING.level_probe_size
-        ahead, behind = (cohort.ask(owner, centres + k * moves, sigma).least for k in (1, -1))
+        ahead, behind = (cohort.ask(owner, centres + k * moves, sigma).over(rival) for k in (1, -1))
         both = (ahead - behind) / 2, TUNING.level_probe_size * sigma * lengths(slopes)
         missed, seen = (np.linalg.norm(each.reshape(-1, count), axis=1) for each in both)
         # With no slope at any probe, the scores saturate there, and may still have one at the hits.
-        suffice[owners[part]] = (missed <= TUNING.missed_slope * seen) | (seen == 0)
+        suffice[points[part][(missed > TUNING.missed_slope * seen) & (seen > 0)]] = False
     return suffice
 
 

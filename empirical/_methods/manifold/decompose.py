@@ -18,7 +18,7 @@ from empirical._runs.manifold import ATTACKS
 
 SEARCHES = ("auto", "grid", "pgd", "latent")
 
-# Up to this size, the tangent spaces that `pgd` needs at each step are cheap enough to add.
+# `pgd` needs a tangent space at each step, which for an image would take most of the time.
 _MOST_COLUMNS = 256
 
 

@@ -18,6 +18,7 @@ from empirical._engine.devices import with_float64
 from empirical._errors import InputError, brief
 from empirical._work import options as check
 
+# A direction of the code is weak if it moves the point this many times less than the mean one.
 _UNEVEN = 5
 
 

@@ -184,7 +184,9 @@ class LatentGeometry(Geometry):
         """Whether the decoder responds to a move that single precision would lose."""
         sizes = (1 + codes.abs()) * normals(children(point_keys(0, [0]), len(codes))[1], codes)
         start, fine, coarse = (self.decode(codes + (0.1 + k) * sizes) for k in (0, 1e-11, 1e-3))
-        return bool(2 * (fine != start).sum() > (coarse != start).sum())
+        # A coordinate with a large offset loses the fine move in float64 too.
+        shown = 1e-8 * (coarse - start).abs() > torch.finfo(start.dtype).eps * start.abs()
+        return bool(2 * (fine != start)[shown].sum() > shown.sum())
 
     def _for_gradients(self) -> AbstractContextManager[None]:
         """cuDNN has no gradient for a recurrent layer in eval mode."""

@@ -80,7 +80,8 @@ def manifold_risks(
         norm: ``"l2"``, or ``"linf"`` for the maximum norm.
         search: Within the manifold: ``"grid"`` (curves and surfaces), ``"pgd"`` (a projection
             after each step) or ``"latent"`` (autoencoders). ``"auto"`` is pgd, then any grid, on
-            an exact manifold, and latent on an autoencoder.
+            an exact manifold. On an autoencoder it is latent, and then pgd for a table whose code
+            has weak directions.
         steps, restarts: The length of each descent, and how many follow the first. A near miss in
             the whole ball gets four times as many. Raise them until the risks stop changing.
         project: Measure points that lie off an exact manifold at their projections.

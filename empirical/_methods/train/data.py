@@ -111,7 +111,7 @@ def fitted_to(network: nn.Module, examples: Examples, name: object) -> Examples:
             "The model ends in a sigmoid or a softmax, and its outputs are taken for logits. That "
             "slows the training and weakens the attacks, so leave that last step out.",
             MeasurementWarning,
-            stacklevel=5,
+            stacklevel=6,
         )
     if (largest := int(examples.labels.max())) >= count:
         raise InputError(
