@@ -42,6 +42,10 @@ def _names(source: Source) -> Sequence[str]:
     return source.columns or [f"feature {k}" for k in range(source.points(np.array([0])).shape[1])]
 
 
+def _some_rows(source: Source) -> np.ndarray:
+    return source.points(evenly_spaced(source.count, _ROWS)).astype(np.float64)
+
+
 def _of_table(estimator: Any, source: Source) -> ScikitModel:
     names = _names(source)
     return ScikitModel(estimator, lambda points: decoded(points, names, source.categories))
@@ -62,7 +66,7 @@ def _declared(source: Source, model: Any, trees: Trees) -> list[int]:
         table = table.toarray() if scipy.sparse.issparse(table) else table
         return pd.DataFrame(table).iloc[:, wanted].to_numpy().astype(str)
 
-    rows = source.points(evenly_spaced(source.count, _ROWS)).astype(np.float64)
+    rows = _some_rows(source)
     if (before := _tried(arriving, rows)) is None:
         return []
 
@@ -96,9 +100,9 @@ def _typed(values: pd.Series) -> pd.Series:
 
 
 def _revealed(source: Source, estimator: Any) -> list[int]:
-    rows = source.points(evenly_spaced(source.count, _ROWS)).astype(np.float64)
     if (source.divisor or 1) > 1:
         return []
+    rows = _some_rows(source)
     if rows.shape[1] <= _MOST_SCANNED_COLUMNS:
         rows = _with_rare_values(rows, source)
     model = _of_table(estimator, source)

@@ -57,9 +57,12 @@ def identity_of(problem: Problem, stored: dict[str, Any] | None = None) -> dict[
         return {"probe": [mean, spread]} | identity_at(problem.model, problem.classifier, points)
 
     # The probes have the categories of the first rows, which a later table may number otherwise.
-    rows = problem.source.points(np.arange(len(points)) % problem.source.count)
-    wanted = [own[rows[:, k].astype(int)].tolist() for k, own in keys.items()]
-    if stored and len(wanted := stored.get("categories", ())) != len(keys):
+    if stored:
+        wanted = stored.get("categories", ())
+    else:
+        rows = problem.source.points(np.arange(len(points)) % problem.source.count)
+        wanted = [own[rows[:, k].astype(int)].tolist() for k, own in keys.items()]
+    if len(wanted) != len(keys):
         raise InputError(
             f"This table has categories in {len(keys)} of its columns, and the folder records them "
             f"for {len(wanted)}. It holds other data, or an older version made it. Write elsewhere."

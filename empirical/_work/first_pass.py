@@ -9,14 +9,9 @@ import numpy as np
 
 from empirical._engine.arrays import blocks
 from empirical._errors import InputError, MeasurementWarning
-from empirical._inputs.data.source import (
-    Source,
-)
+from empirical._inputs.data.source import Source
 from empirical._inputs.model.classifier import Classifier
-from empirical._inputs.model.foreign import (
-    ScikitModel,
-    TableFunction,
-)
+from empirical._inputs.model.foreign import ScikitModel, TableFunction
 from empirical._inputs.model.forward import ModelError
 from empirical._inputs.model.outputs import label_names
 

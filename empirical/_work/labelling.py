@@ -10,11 +10,7 @@ import numpy as np
 from empirical._engine.arrays import Integers
 from empirical._errors import InputError, MeasurementWarning
 from empirical._inputs.data.labels import encode_labels, imagenet_numbers, places_among
-from empirical._inputs.data.source import (
-    Source,
-    as_array,
-    listed,
-)
+from empirical._inputs.data.source import Source, as_array, listed
 from empirical._inputs.model.adapter import Adapted
 from empirical._inputs.model.outputs import label_names
 

@@ -1,7 +1,6 @@
 """A problem whose noise has a shape: `prepare`, and then the noise is fitted to it."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,7 +10,7 @@ import torch
 
 from empirical._engine.arrays import Flags
 from empirical._engine.devices import choose_device, full_precision
-from empirical._errors import InputError, MeasurementWarning, brief
+from empirical._errors import InputError, brief
 from empirical._inputs.data.source import Source
 from empirical._inputs.model.adapter import has_gradients
 from empirical._inputs.model.copies import flush_tiny_weights, private_copy, weight_dtype
@@ -153,8 +152,7 @@ def _of_text(
     problem.model, problem.words = network, tokens.words
     problem.tokenizer_digest = tokens.tokenizer_digest
     if has_decoder(network) and name == word_embedding(network):
-        problem.notes += (_CLEAN_DECODER,)
-        warnings.warn(_CLEAN_DECODER, MeasurementWarning, stacklevel=5)
+        problem.warn(_CLEAN_DECODER, stacklevel=6)
     in_layer = np.arange(problem.dim) < math.prod(split.shape)
     added = split.shape[0] - rows.shape[2] if len(split.shape) == 2 else -1
     # A model such as Longformer pads the ids further before it embeds them.

@@ -1,6 +1,7 @@
 """Put a model and its data together, and check them before the long work."""
 
 import time
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
@@ -10,21 +11,12 @@ import torch
 
 from empirical._engine.arrays import Integers
 from empirical._engine.bases import Basis
-from empirical._errors import InputError
+from empirical._errors import InputError, MeasurementWarning
 from empirical._inputs.coded import with_coded_columns
-from empirical._inputs.data.source import (
-    Source,
-    as_array,
-    as_source,
-    refuse_text,
-)
+from empirical._inputs.data.source import Source, as_array, as_source, refuse_text
 from empirical._inputs.model.adapter import ModelOptions
 from empirical._inputs.model.classifier import Classifier
-from empirical._inputs.model.foreign import (
-    OnnxModel,
-    fitted_columns,
-    is_estimator,
-)
+from empirical._inputs.model.foreign import OnnxModel, fitted_columns, is_estimator
 from empirical._inputs.model.trees import is_booster
 from empirical._inputs.noise_fit import FittedNoise
 from empirical._inputs.normalisation import matched_by_name
@@ -93,6 +85,11 @@ class Problem:
     def columns(self) -> Sequence[str]:
         """The names of a point's coordinates, from the table or else from the model."""
         return self.source.columns or fitted_columns(self.model)
+
+    def warn(self, message: str, stacklevel: int = 4) -> None:
+        """Warn now, and keep the message among the notes."""
+        self.notes += (message,)
+        warnings.warn(message, MeasurementWarning, stacklevel=stacklevel)
 
     def point(self, position: int) -> np.ndarray:
         return self.source.points(np.array([position]))[0]

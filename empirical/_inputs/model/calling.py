@@ -12,12 +12,7 @@ from torch import nn
 from empirical._engine.memory import is_out_of_memory
 from empirical._errors import InputError, brief
 from empirical._inputs.model.copies import weight_dtype
-from empirical._inputs.model.foreign import (
-    INTEGER_INPUTS,
-    OnnxModel,
-    ScikitModel,
-    TableFunction,
-)
+from empirical._inputs.model.foreign import INTEGER_INPUTS, OnnxModel, ScikitModel, TableFunction
 from empirical._inputs.model.forward import Forward
 from empirical._inputs.model.returned import NoScoresError, Place, Scores, arrays_in
 from empirical._inputs.model.trees import Booster

@@ -36,11 +36,12 @@ class _Reads(TorchFunctionMode):
 
 @torch.no_grad()
 def inputs_read_early(layers: Mapping[str, nn.Module], call: Callable[[], object]) -> set[str]:
-    early = set()
+    early = set[str]()
 
     def note(name: str, values: Tensor) -> None:
         with suppress(RuntimeError):
-            early.update([name] * (_content(values) in reads.contents))
+            if _content(values) in reads.contents:
+                early.add(name)
 
     with _Reads() as reads, ExitStack() as hooks:
         for name, layer in layers.items():

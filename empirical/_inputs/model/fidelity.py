@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from empirical._errors import InputError
 from empirical._inputs.model.forward import Forward
-from empirical._inputs.model.held import held_arrays, written_since
+from empirical._inputs.model.held import held_arrays, rewritten
 from empirical._inputs.model.tuning import same_scores
 
 
@@ -24,7 +24,8 @@ def check_copy(original: Any, forward: Forward, points: Tensor) -> None:
         return
     before = held_arrays(original), held_arrays(forward.model)
     scores = forward(points)
-    on_original, on_copy = map(written_since, (original, forward.model), before)
+    after = held_arrays(original), held_arrays(forward.model)
+    on_original, on_copy = map(rewritten, before, after)
     # Only a tensor that the original already holds can be read there by mistake.
     on_copy = [place for place in on_copy if before[0].get(place) and place not in on_original]
     if not on_original and not on_copy:

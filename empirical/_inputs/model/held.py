@@ -31,9 +31,8 @@ def unsaved_arrays(module: nn.Module) -> dict[str, list[Array]]:
     return found
 
 
-def written_since(module: nn.Module, before: Held) -> list[tuple[str, str]]:
-    """The attributes that now hold other arrays."""
-    after = held_arrays(module)
+def rewritten(before: Held, after: Held) -> list[tuple[str, str]]:
+    """The attributes that hold other arrays than they did."""
     return [k for k in after if list(map(id, after[k])) != list(map(id, before.get(k, ())))]
 
 
@@ -46,7 +45,7 @@ def needed_arrays(copy: nn.Module, call: Callable[[], Any]) -> dict[str, list[Ar
     before = held_arrays(copy)
     scores, layers = call(), dict(copy.named_modules())
     first = held_arrays(copy)
-    records = [k for k in written_since(copy, before) if k[1] not in ("_parameters", "_buffers")]
+    records = [k for k in rewritten(before, first) if k[1] not in ("_parameters", "_buffers")]
     for layer, name in first:
         own = vars(layers[layer])
         if (layer, name) in records or isinstance(own[name], optim.Optimizer):

@@ -155,12 +155,11 @@ def heat_bound(
 
 def terms_for(setting: Setting, size: CompressedModel | int, options: WalkOptions) -> Terms:
     given = attrgetter("mean", "std", "bounds")(setting.problem.options)
-    lacks_layout = (
-        not isinstance(size, int) and unpack(size.data, "The compressed model").layout is None
-    )
-    bits = size if isinstance(size, int) else 8 * size.size
-    if isinstance(size, CompressedModel) and lacks_layout:
-        bits += _unsaved_bits(setting, size.model)
+    if isinstance(size, int):
+        bits, lacks_layout = size, False
+    else:
+        lacks_layout = unpack(size.data, "The compressed model").layout is None
+        bits = 8 * size.size + (_unsaved_bits(setting, size.model) if lacks_layout else 0)
     return Terms(
         setting.count,
         bits,

@@ -189,6 +189,8 @@ class Compressor:
         scores, copy = classifier.raw_scores(points), self.setting.calling(rebuilt)
         if not same_scores(copy.raw_scores(points), scores, 1e-5):
             return None
+        if copy.forward.dtype == classifier.dtype == torch.float32:
+            return layout
         # The file does not record the precision, and is loaded in single precision.
         copy.forward = replace(copy.forward, model=rebuilt.float(), dtype=torch.float32)
         return layout if same_scores(copy.raw_scores(points).to(scores), scores) else None

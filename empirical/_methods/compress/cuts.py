@@ -66,9 +66,9 @@ class Cut:
         return scores
 
     def tail_classifier(self, point: torch.Tensor, noise: torch.Tensor, dim: int) -> Classifier:
-        forward = Forward(self.tail(point, noise), (dim,), (dim,), self.classifier.dtype)
-        fewest = self.classifier.forward.fewest_rows
-        return replace(self.classifier, forward=replace(forward, fewest_rows=fewest))
+        dtype, fewest = self.classifier.dtype, self.classifier.forward.fewest_rows
+        forward = Forward(self.tail(point, noise), (dim,), (dim,), dtype, fewest_rows=fewest)
+        return replace(self.classifier, forward=forward)
 
     def _run(self, points: torch.Tensor, noise: torch.Tensor | None, change: Change) -> Any:
         forward = self.classifier.forward
@@ -156,7 +156,7 @@ def chosen_cuts(
     if not wanted:
         raise InputError("There is no Linear or Conv layer to look at. Name at least one.")
     if early := [name for name in wanted if cuts[name].is_read_early]:
-        setting.warn(
+        setting.problem.warn(
             f"After {listed(early)}, the model reads the hidden values before it calls the next "
             "layer. What it computes from them there, such as a shortcut, does not move with the "
             "paths. To make it move, call the next layer first in forward."

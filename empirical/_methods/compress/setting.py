@@ -1,6 +1,5 @@
 """A model with its labelled points, as every function of this package takes them."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ import torch
 from torch import nn
 
 from empirical._engine.keys import Keys, host_generator
-from empirical._errors import InputError, MeasurementWarning
+from empirical._errors import InputError
 from empirical._inputs.data.source import are_in_place, listed, places_of, warn_if_reordered
 from empirical._inputs.model.adapter import adapt
 from empirical._inputs.model.classifier import Classifier
@@ -64,7 +63,7 @@ class Setting(Runner):
         kinds = own.convention.output, classifier.convention.output
         are_single = own.convention.columns == classifier.convention.columns == 1
         if are_single and kinds[0] != kinds[1] and "labels" not in kinds:
-            self.warn(
+            self.problem.warn(
                 "The first model's one output is read as {}, and the second's as {}. If they are "
                 "of one kind, state it with output=.".format(*kinds)
             )
@@ -107,15 +106,11 @@ class Setting(Runner):
         points = self.points(np.arange(min(self.count, 8)))
         unread = check_parameters_read(network, partial(classifier.raw_scores, points))
         if idle := [k for k in weighted_layers(network) if f"{k}.weight".lstrip(".") in unread]:
-            self.warn(
+            self.problem.warn(
                 f"The model does not read the weights of {listed(idle)} at the first points. That "
                 "is harmless if they are unused. If it reads a stored copy of them, the results "
                 "are not those of the compressed weights."
             )
-
-    def warn(self, message: str) -> None:
-        self.problem.notes += (message,)
-        warnings.warn(message, MeasurementWarning, stacklevel=4)
 
     def calling(self, network: nn.Module) -> Classifier:
         """The classifier, with a module of the same architecture inside."""

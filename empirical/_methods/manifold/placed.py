@@ -1,6 +1,5 @@
 """A model, its data and their manifold, checked together."""
 
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +10,7 @@ import torch
 
 from empirical._engine.arrays import blocks
 from empirical._engine.devices import there_or_on_cpu, with_float64
-from empirical._errors import InputError, MeasurementWarning
+from empirical._errors import InputError
 from empirical._inputs.data.source import are_in_place, listed, places_of, warn_if_reordered
 from empirical._inputs.model.foreign import fitted_columns
 from empirical._methods.manifold.autoencoder import geometry_of
@@ -74,8 +73,7 @@ def place(problem: Problem, manifold: Any, project: bool) -> Placed:
     if not type(manifold).__module__.startswith("heattheory."):  # Ours compute in float64.
         geometry.allow_for_rounding(geometry.flat(sample))
         if _has_wrong_tangents(geometry, geometry.flat(sample)):
-            problem.notes += (_WRONG_TANGENTS,)
-            warnings.warn(_WRONG_TANGENTS, MeasurementWarning, stacklevel=3)
+            problem.warn(_WRONG_TANGENTS)
     placed = Placed(problem, geometry, "projection" if project else None)
     if not project:
         _check_on_manifold(placed)

@@ -34,7 +34,7 @@ from empirical._store.identity import other_work, same_identity
 from empirical._work import options as check
 from empirical._work.fingerprint import describe_run, points_digest
 from empirical._work.options import ModelKeywords
-from empirical._work.problem import prepare
+from empirical._work.problem import Problem, prepare
 from empirical._work.progress import announce
 from empirical._work.runner import Runner
 
@@ -162,9 +162,8 @@ def _describe(
             f"{reach:.3g}). Normals may cross, so the terms need not account for every attack."
         )
         warnings.warn(notes[-1], MeasurementWarning, stacklevel=4)
-    predicted = problem.classifier.predict(problem.classifier.points(origins.feet.cpu().numpy()))
-    lost = (problem.correct[first] & (predicted.cpu().numpy() != problem.labels[first])).sum()
-    if placed.moves_points and lost > max(_MOST_LOST * len(first), 2):
+    lost = _count_lost(problem, first, origins.feet) if placed.moves_points else 0
+    if lost > max(_MOST_LOST * len(first), 2):
         notes.append(
             f"At {lost} of the first {len(first)} inputs the model is right, but it is wrong at "
             f"the {placed.moves_points}. So the risks partly measure the manifold's misfit. Use "
@@ -186,6 +185,13 @@ def _describe(
             "identity": placed.identity(),
         },
     }
+
+
+def _count_lost(problem: Problem, positions: np.ndarray, feet: torch.Tensor) -> int:
+    """How many of these points the model gets right, but wrong at their ``feet``."""
+    predicted = problem.classifier.predict(problem.classifier.points(feet.cpu().numpy()))
+    is_wrong = predicted.cpu().numpy() != problem.labels[positions]
+    return int((problem.correct[positions] & is_wrong).sum())
 
 
 def _parts(runner: Runner, placed: Placed, size: int, plan: RiskOptions) -> list[Part]:
