@@ -85,9 +85,8 @@ def _overview(runs: _Named) -> Section:
             continue
         sigma, gamma = np.sqrt(rows["time"].median()), rows["gamma"].median()
         points = f"{len(rows):,} of {run.manifest['point_count']:,}"
-        table.append(
-            (name, points, float(f"{sigma:.3g}"), f"{gamma:.2%}", over_flat(rows).brief(".3f"))
-        )
+        ratio = over_flat(rows).allowing_for_bias().brief(".3f")
+        table.append((name, points, float(f"{sigma:.3g}"), f"{gamma:.2%}", ratio))
         findings.append(f"The saturation of {name} is {against_flat(rows)}.")
         if "bending" in rows and rows["bending"].notna().any():
             findings += [f"{name}: {sentence}" for sentence in shape_of(rows)]

@@ -131,7 +131,7 @@ def by_group(run: Measurement, column: str) -> pd.DataFrame:
             others = np.log(points["tau_over_flat"].drop(rows.index))
             spread = others.std() * stats.t.ppf(0.975, len(others) - 1) / stats.norm.ppf(0.975)
             rows = rows.assign(error=rows["error"].clip(lower=spread))
-        return over_flat(rows)
+        return over_flat(rows).allowing_for_bias()
 
     table = pd.DataFrame(
         [

@@ -15,7 +15,8 @@ HIGH_DIMENSION = 100
 TRUSTED = (Status.OK, Status.BUDGET_SPENT, Status.NO_BOUNDARY)
 """Whatever values a row with such a status has can be used."""
 
-# Stopping on a sample's own error lowers τ by up to about this share; see docs/estimator.md.
+# Stopping on a sample's own error moves an estimate by up to about this share; see
+# docs/estimator.md.
 _OWN_BIAS = 0.01
 
 
@@ -29,6 +30,10 @@ class Estimate(NamedTuple):
 
     def against_one(self, above: str, below: str, unclear: str) -> str:
         return above if self.low > 1 else below if self.high < 1 else unclear
+
+    def allowing_for_bias(self) -> "Estimate":
+        """The estimator's own bias does not shrink in a mean over many points, as the errors do."""
+        return Estimate(self.value, self.low / (1 + _OWN_BIAS), self.high * (1 + _OWN_BIAS))
 
     def brief(self, style: str) -> str:
         return f"{self.value:{style}} ({self.low:{style}} to {self.high:{style}})"
@@ -162,9 +167,7 @@ def isoperimetry(table: pd.DataFrame) -> list[str]:
 
 
 def against_flat(rows: pd.DataFrame) -> str:
-    """The interval allows for the estimator's bias, which a mean over many points would resolve."""
-    ratio = typical_ratio(log_over_flat(rows), error_over_flat(rows))
-    ratio = Estimate(ratio.value, ratio.low / (1 + _OWN_BIAS), ratio.high * (1 + _OWN_BIAS))
+    ratio = typical_ratio(log_over_flat(rows), error_over_flat(rows)).allowing_for_bias()
     verdict = ratio.against_one("above flat", "below flat", "consistent with flat")
     return f"{verdict}: {'typically ' * (len(rows) > 1)}{ratio:.3f} times the flat value"
 
@@ -187,7 +190,8 @@ def typical(rows: pd.DataFrame, name: str) -> Estimate:
 def shape_of(rows: pd.DataFrame) -> list[str]:
     """What can be said of the boundary's shape. It has no symbols, so it can open a report."""
     if "bending" in rows and rows["bending"].notna().any():
-        bending, roughness = typical(rows, "bending"), typical(rows, "roughness")
+        bending = typical(rows, "bending").allowing_for_bias()
+        roughness = typical(rows, "roughness").allowing_for_bias()
         bends = bending.against_one(
             "bends away from the points", "closes round the points", "does not clearly bend"
         )

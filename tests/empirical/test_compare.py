@@ -13,7 +13,7 @@ import empirical
 import heattheory as ht
 from empirical import InputError, plots
 from empirical._runs.compare import _geometric_mean
-from empirical._runs.summary import against_flat
+from empirical._runs.summary import against_flat, shape_of
 
 POINTS = np.outer(np.linspace(0.5, 1.5, 4), -np.eye(8)[0]).astype(np.float32)
 
@@ -256,6 +256,14 @@ def test_a_small_shortfall_at_many_points_is_not_called_below_flat(run):
     rows = pd.concat([run.table] * 2000, ignore_index=True)
     for factor, verdict in ((0.994, "consistent with flat"), (0.97, "below flat")):
         assert against_flat(rows.assign(tau=factor * rows.tau_flat)).startswith(verdict)
+
+
+def test_a_small_shortfall_at_many_points_is_called_neither_bent_nor_rough(run):
+    rows = pd.concat([run.table] * 2000, ignore_index=True).assign(bending_se=0.03)
+    for factor, is_clear in ((0.996, False), (0.97, True)):
+        shaped = rows.assign(bending=factor, roughness=1 / factor, roughness_se=0.03)
+        bends, rough = shape_of(shaped)
+        assert ("closes round" in bends) == ("is rough" in rough) == is_clear
 
 
 def test_runs_that_differ_in_their_steps_or_bounds_say_so(run):
