@@ -104,24 +104,34 @@ def compare(runs: Any) -> Comparison:
         rows, columns=["run", "quantity", "sigma", "ratio", "low", "high", "points"]
     )
     if not (table["points"] > 1).any():
-        raise InputError(
-            "The runs share fewer than two points that have a value. Measure more points that all "
-            "the models get right."
-        )
+        raise InputError(f"The runs share fewer than two points that have a value. {_why(groups)}")
     values = pd.DataFrame(
         [(name, *key, *found) for key in keys for name, found in _means(key, logs)],
         columns=["run", "quantity", "sigma", "value", "low", "high"],
     )
     notes = list(_notes(groups, table, len(first[0].table)))
-    one_sided = _one_sided(every, [each for group in by_run.values() for each in group], keys)
-    if named := [QUANTITIES[name] for name in sorted(one_sided)]:
-        notes.append(
-            f"At over {_MOST_ONE_SIDED:.0%} of the points that all the models get right, only some "
-            f"runs have a value of {' or '.join(named)}. The models may differ most at those "
-            "points, so that ratio does not say which is more robust."
-        )
+    one_sided = {
+        name: _one_sided(first + group, by_run[baseline] + by_run[name], keys)
+        for name, group in others
+    }
+    for name, quantities in one_sided.items():
+        if named := [QUANTITIES[quantity] for quantity in sorted(quantities)]:
+            notes.append(
+                f"At over {_MOST_ONE_SIDED:.0%} of the points that {baseline} and {name} get "
+                f"right, only some runs have a value of {' or '.join(named)}. The models may "
+                "differ most at those points, so that ratio does not say which is more robust."
+            )
     in_words = tuple(verdicts(table, baseline, _can_be_ranked(every), one_sided))
     return Comparison(table, values, baseline, at, tuple(notes), in_words)
+
+
+def _why(groups: dict[str, list[Any]]) -> str:
+    """What to do about runs that have nothing to compare."""
+    for name, group in groups.items():
+        for statuses in (run.table["status"] for run in group):
+            if len(statuses) and (usual := Status(statuses.mode()[0])) != Status.OK:
+                return f"The commonest status in a run of {name} is {usual}. {usual.remedy}"
+    return "Measure more points that all the models get right."
 
 
 def _one_sided(runs: list[Any], values: list[_Values], keys: list[_Key]) -> set[str]:
@@ -285,13 +295,23 @@ def _geometric_mean(*groups: np.ndarray, unseen: float = 0.0) -> Estimate:
 
 
 def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Iterator[str]:
-    if all(len(group) == 1 for group in groups.values()):
+    (_, first), *others = groups.items()
+    if unseeded := [name for name, group in others if len(first) == len(group) == 1]:
+        whose = f" of {' and '.join(unseeded)}" * (len(unseeded) < len(others))
         yield (
-            "The intervals hold only for the models that were measured. To allow for the luck of "
-            "training, compare groups of runs from several training seeds."
+            f"The intervals{whose} hold only for the models that were measured. To allow for the "
+            "luck of training, compare groups of runs from several training seeds."
         )
-    elif any(len(group) == 1 for group in groups.values()):
-        yield "A lone run is assumed to vary with its training seed as much as a group's runs do."
+    if any((len(first) == 1) != (len(group) == 1) for _, group in others):
+        yield (
+            "A lone run that is compared with a group is assumed to vary with its training seed "
+            "as much as the group's runs do."
+        )
+    if table["ratio"][table["sigma"] > 0].isna().any():
+        yield (
+            f"Some ratios are missing, because each needs {FEWEST_HITS} hits in every survey. "
+            "Survey more points, or pass a larger sigma= (--sigma)."
+        )
     if (used := table["points"].max()) < count:
         yield f"A ratio needs a value in both runs, so none uses over {used:,} of {count:,} points."
     runs = [run for group in groups.values() for run in group]

@@ -1,6 +1,6 @@
 """Say in words what the ratios between runs mean."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import pandas as pd
 
@@ -20,19 +20,27 @@ RANKING = [name for name, (_, sign) in _IN_WORDS.items() if sign]
 
 
 def verdicts(
-    ratios: pd.DataFrame, baseline: str, can_be_ranked: bool, one_sided: Collection[str]
+    ratios: pd.DataFrame,
+    baseline: str,
+    can_be_ranked: bool,
+    one_sided: Mapping[str, Collection[str]],
 ) -> Iterator[str]:
-    """Surveys are judged at their largest σ.
+    """Surveys are judged at their largest σ, unless a smaller one gives the opposite order.
 
-    ``one_sided`` names the quantities that many points have in some runs and lack in others.
+    For each run, ``one_sided`` names the quantities that many points have only in it or only in
+    the baseline.
     """
-    rows = ratios.dropna(subset="ratio").drop_duplicates(["run", "quantity"], keep="last")
-    for row in rows[rows["quantity"].isin(_IN_WORDS)].itertuples():
+    ratios = ratios[ratios["quantity"].isin(_IN_WORDS)].dropna(subset="ratio")
+    for _, rows in ratios.groupby(["run", "quantity"], sort=False):
+        *_, row = rows.itertuples()
         subject, sign = _IN_WORDS[row.quantity]
         ratio, meanings = Estimate(row.ratio, row.low, row.high), ["", ""]
         if sign and can_be_ranked:
             meanings = [", so it is more robust", ", so it is less robust"][::sign]
         verdict = ratio.against_one(meanings[0], meanings[1], ", which is no clear difference")
-        if row.quantity in one_sided:
+        if (rows["low"] > 1).any() and (rows["high"] < 1).any():
+            verdict = ", but which of them is more robust depends on σ"
+        if row.quantity in one_sided[row.run]:
             verdict = ", but that leaves out points where the models may differ most"
-        yield f"{subject} of {row.run} is {ratio.as_ratio()} times that of {baseline}{verdict}."
+        at = f" at σ = {row.sigma:g}" if row.sigma > 0 else ""
+        yield f"{subject} of {row.run} is {ratio.as_ratio()} times that of {baseline}{at}{verdict}."

@@ -156,6 +156,7 @@ def test_groups_from_the_command_line(cli, tmp_path):
     groups = [f"{name}={tmp_path / a},{tmp_path / b}" for name, a, b in ("x01", "y23")]
     status, printed = cli("compare", *groups, "--markdown")
     assert (status, "| y | 2 |" in printed) == (0, True)
+    assert "luck of training" in cli("compare", tmp_path / "0", tmp_path / "1", "--latex")[1]
     assert isinstance(empirical.load_run(tmp_path / "0").curve, pd.DataFrame)
 
 
@@ -264,6 +265,45 @@ def test_a_small_shortfall_at_many_points_is_called_neither_bent_nor_rough(run):
         shaped = rows.assign(bending=factor, roughness=1 / factor, roughness_se=0.03)
         bends, rough = shape_of(shaped)
         assert ("closes round" in bends) == ("is rough" in rough) == is_clear
+
+
+def survey_at(distances, sigma):
+    """Each point lies at its own distance from a plane."""
+    points = np.zeros((2000, 4), np.float32)
+    points[:, 1] = np.arange(2000) % 2 * 1000
+    near, far = distances
+
+    def model(x):
+        return np.where(np.asarray(x[:, 1]) < 500, near, far) - np.asarray(x[:, 0])
+
+    return empirical.survey(model, points, np.ones(2000, int), sigma=sigma, output="logits")
+
+
+def test_surveys_whose_curves_cross_are_not_ranked():
+    """γ is 0.023 against 0.21 at the first σ, and 0.31 against 0.24 at the second."""
+    runs = {"a": survey_at((1, 1), [0.5, 2]), "b": survey_at((0.1, 8), [0.5, 2])}
+    text = empirical.compare(runs).summary()
+    assert "that of a at σ = 2, but which of them is more robust depends on σ" in text
+    runs["b"] = survey_at((3, 3), [0.5, 2])
+    text = empirical.compare(runs).summary()
+    assert "that of a at σ = 2, so it is more robust" in text
+    assert "each needs 10 hits" in text
+
+
+def test_a_third_run_changes_neither_the_verdict_nor_the_caveat_of_a_pair(run):
+    pair = {"a": run, "b": scaled(run, np.array([1.2, 1.21, 1.22, 1.2]))}
+    statuses = ["no_boundary"] * 2 + ["ok"] * 2
+    partial = replace(run, table=run.table.assign(status=statuses))
+    text = empirical.compare(pair | {"c": [partial, run]}).summary()
+    assert "that of a, so it is more robust" in text
+    assert "The intervals of b hold only for the models that were measured" in text
+    assert "the points that a and c get right" in text
+
+
+def test_a_run_without_values_is_named_with_its_remedy(run):
+    spent = replace(run, table=run.table.assign(status="budget_spent", tau=np.nan))
+    with pytest.raises(InputError, match=r"run of b is budget_spent\. Raise max_evaluations"):
+        empirical.compare({"a": run, "b": spent})
 
 
 def test_runs_that_differ_in_their_steps_or_bounds_say_so(run):
