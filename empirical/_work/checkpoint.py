@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +32,13 @@ class Checkpoint:
     bounds: list[Any] | None = None
     manifold: dict[str, Any] | None = None
     """The range, and the identity of the manifold, that attacks keep to. Older files lack both."""
+    frozen: list[str] = field(default_factory=list)
+    """The names of the parameters that are not trained. Older files do not say."""
 
     def save(self, state: Tensors) -> None:
         stamp = {"format": FORMAT, "format_version": str(FORMAT_VERSION)}
         records = {"identity": json.dumps(self.settings), "model": json.dumps(self.identify())}
+        records["frozen"] = json.dumps(self.frozen)
         if self.manifold:
             records["attacks"] = json.dumps({"bounds": self.bounds, "manifold": self.manifold})
         save_tensors(self.path, state, stamp | records)
@@ -50,6 +53,8 @@ class Checkpoint:
             state = safetensors.torch.load_file(self.path)
         check_format(self.path, metadata, FORMAT, FORMAT_VERSION)
         check_same(self.path, "training", json.loads(metadata["identity"]), self.settings)
+        if "frozen" in metadata and json.loads(metadata["frozen"]) != self.frozen:
+            raise other_work(self.path, "training", "other parameters are frozen")
         if self.manifold and (attacks := json.loads(metadata.get("attacks", "null"))):
             others = ["the manifold differs"] * (
                 not same_identity(attacks["manifold"], self.manifold)
@@ -57,7 +62,7 @@ class Checkpoint:
             check_same(self.path, "training", attacks, {"bounds": self.bounds}, others=others)
         try:
             load(state)
-        except RuntimeError as error:
+        except (RuntimeError, TypeError) as error:
             raise other_work(self.path, "training", "the model's layers differ") from error
         models = json.loads(metadata.get("model", "null")), self.identify()
         check_same(self.path, "training", {}, {}, models)

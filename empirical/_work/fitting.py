@@ -155,7 +155,8 @@ def fit(
             "first weights": digest_of(model.state_dict().values()),
         }
         bounds = bounds_record(classifier.forward.bounds) if classifier else None
-        store = Checkpoint(checkpoint, settings, identify, bounds, manifold)
+        frozen = [name for name, weight in model.named_parameters() if not weight.requires_grad]
+        store = Checkpoint(checkpoint, settings, identify, bounds, manifold, frozen)
         store.restore(trainer.load)
 
     lock = sole_writer(checkpoint) if checkpoint and trainer.left else nullcontext()
