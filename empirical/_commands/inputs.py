@@ -13,13 +13,14 @@ from typer import Argument, Option
 
 from empirical._commands.selection import parse_bounds, parse_names, parse_numbers, parse_points
 from empirical._errors import InputError, MeasurementWarning
-from empirical._inputs.data.arrays import SPLIT_NOTE
 from empirical._inputs.data.columns import TableOptions
-from empirical._inputs.data.files import TABLE_SUFFIXES, ReadOptions, read_data, with_labels_from
+from empirical._inputs.data.files import TABLE_SUFFIXES, ReadOptions, read_data
 from empirical._inputs.data.images import Framing, is_image
+from empirical._inputs.data.label_files import with_labels_from
 from empirical._inputs.data.sentences import read_sentences
 from empirical._inputs.data.source import Provenance, Source
 from empirical._inputs.model.architectures import ARCHITECTURES
+from empirical._inputs.model.encoders import fitted_spellings
 from empirical._inputs.model.foreign import fitted_columns
 from empirical._inputs.model.hub import HubClassifier
 from empirical._inputs.model.loading import load_with_notes
@@ -28,11 +29,6 @@ from empirical._store.files import file_digest
 from empirical._work.cluster import cluster
 from empirical._work.matching import in_fitted_order
 from empirical._work.options import ModelKeywords, one_of
-
-_IMAGE_ORDER = (
-    "The labels are matched to the points by position. Image files are sorted by folder and then "
-    "by name, so 10.png comes before 2.png."
-)
 
 
 def option(panel: str, text: str, *names: str, **more: Any) -> Any:
@@ -249,26 +245,9 @@ class InputFlags(MachineFlags):
 
     def load(self) -> Inputs:
         network, notes = load_with_notes(self.model, self.weights, self.trust)
-        table = TableOptions(
-            self.label_column,
-            self.decimal and one_of("--decimal", self.decimal, (".", ",")),
-            fitted_columns(network),
-            parse_names(self.columns) or (),
-            self.header,
-        )
-        split = one_of("--split", self.split, ("test", "train"))
-        reading = ReadOptions(split, self.trust, table, framing_for(network, self.image_size))
-        own = reading
-        if self.labels is not None and self.data.suffix.lower() not in TABLE_SUFFIXES:
-            own = replace(reading, table=replace(table, label_column=None))  # It is the labels'.
-        is_text = has_tokenizer(network)
-        source = read_sentences(self.data, own.table) if is_text else read_data(self.data, own)
-        source = source.noting(notes)
-        if source.count == 0:
-            raise InputError(f"{self.data} holds no points. Check the file.")
+        source = self.read(network).noting(notes)
         if self.labels is not None:
-            source = with_labels_from(self.labels, source, reading)
-            source = source.noting([_IMAGE_ORDER] * self.data.is_dir())
+            source = with_labels_from(self.labels, source, self._reading(network))
         if self.predicted:
             source = source.without_labels()
         self._warn_of_idle_flags(source)
@@ -276,16 +255,43 @@ class InputFlags(MachineFlags):
         name = self.model if self.weights is None else f"{self.model} ({self.weights.name})"
         digests = (
             file_digest(Path(self.model)) if Path(self.model).is_file() else None,
-            _data_digest(in_fitted_order(source, network), is_text),
+            _data_digest(in_fitted_order(source, network), has_tokenizer(network)),
         )
         source = replace(source, provenance=Provenance(name, self.data.name, *digests))
         if self.points is None:
             return Inputs(network, source, None)
         return Inputs(network, _with_all_classes(source).only(positions), positions)
 
+    def read(self, network: Any) -> Source:
+        """All the points of DATA, with any labels that it holds itself."""
+        options = self._reading(network)
+        if self.labels is not None and self.data.suffix.lower() not in TABLE_SUFFIXES:
+            # The option names a column of the labels' file.
+            options = replace(options, table=replace(options.table, label_column=None))
+        if has_tokenizer(network):
+            source = read_sentences(self.data, options.table)
+        else:
+            source = read_data(self.data, options)
+        if source.count == 0:
+            raise InputError(f"{self.data} holds no points. Check the file.")
+        return source
+
+    def _reading(self, network: Any) -> ReadOptions:
+        table = TableOptions(
+            self.label_column,
+            self.decimal and one_of("--decimal", self.decimal, (".", ",")),
+            fitted_columns(network),
+            parse_names(self.columns) or (),
+            self.header,
+            fitted_spellings(network),
+            has_other_labels=self.labels is not None,
+        )
+        split = one_of("--split", self.split, ("test", "train"))
+        return ReadOptions(split, self.trust, table, framing_for(network, self.image_size))
+
     def _warn_of_idle_flags(self, source: Source) -> None:
         is_array = self.data.suffix.lower() == ".npy"
-        has_splits = self.data.is_dir() or SPLIT_NOTE.format(self.split) in source.notes
+        has_splits = self.data.is_dir() or source.is_split(self.split)
         idle = {
             "--split": self.split != type(self).split and not has_splits,
             "--columns": self.columns and is_array,

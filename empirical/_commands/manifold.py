@@ -3,7 +3,6 @@
 import hashlib
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -91,7 +90,8 @@ def command(
         Path | None,
         option(
             "Manifold",
-            "Keep the trained autoencoder in this file, so that several runs can share it.",
+            "Keep the trained autoencoder in this file, so that several runs with the same "
+            "--seed can share it.",
         ),
     ] = None,
     epsilon: Annotated[
@@ -155,7 +155,7 @@ def command(
         if manifold is not None:
             return _named_manifold(manifold, given.source, manifold_weights, flags.trust)
         return train_autoencoder(
-            _training_points(flags),
+            _training_points(flags, given.model),
             architecture=architecture or "dense",
             latent=latent,
             steps=training_steps,
@@ -169,9 +169,10 @@ def command(
     budgets = parse_numbers("--epsilon", epsilon) or _default_budgets(scaled, norm)
     with flags.executor() as executor:
         risks = manifold_risks(
-            given.model, Deferred(build), given.source, indices=given.indices, epsilon=budgets,
-            norm=norm, search=search, steps=steps, restarts=restarts, project=project, seed=seed,
-            out=out, executor=executor, progress=True, **flags.calling(),
+            given.model, Deferred(build, checkpoint), given.source, indices=given.indices,
+            epsilon=budgets, norm=norm, search=search, steps=steps, restarts=restarts,
+            project=project, seed=seed, out=out, executor=executor, progress=True,
+            **flags.calling(),
         )  # fmt: skip
         print(risks.summary())
         if times:
@@ -198,12 +199,12 @@ def _named_manifold(name: str, source: Source, weights: Path | None, trust: bool
     return load_model(name, weights, trust)
 
 
-def _training_points(flags: InputFlags) -> Source:
-    whole, loaded = replace(flags, points=None, labels=None, predicted=False), None
-    with suppress(InputError):  # There is no training split.
-        loaded = replace(whole, split="train").load()
-    loaded = loaded or whole.load()
-    source = _scaled(loaded.source, loaded.model, flags)
+def _training_points(flags: InputFlags, model: Any) -> Source:
+    try:
+        source = replace(flags, split="train").read(model)
+    except InputError:  # There is no training split.
+        source = flags.read(model)
+    source = _scaled(source, model, flags)
     count = min(source.count, max(_TRAINING_ELEMENTS // source.read(np.array([0])).size, 2))
     print(f"Training an autoencoder on {count:,} points.", file=sys.stderr)
     return source.only(evenly_spaced(source.count, count))

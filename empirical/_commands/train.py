@@ -1,5 +1,6 @@
 """``heattheory train``."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, cast, get_args
 
@@ -10,10 +11,12 @@ from typer import Argument, Option
 from empirical._commands.inputs import MachineFlags, Trust, framing_for, option
 from empirical._commands.plain import plain_command
 from empirical._engine.devices import choose_device
+from empirical._errors import InputError
 from empirical._inputs.data.benchmark_sets import read_official_folder
 from empirical._inputs.data.files import ReadOptions, read_data
+from empirical._inputs.data.source import Source
 from empirical._inputs.model.architectures import ARCHITECTURES
-from empirical._inputs.model.loading import load_model
+from empirical._inputs.model.loading import load_model, load_with_notes
 from empirical._methods.train.data import Examples, Names, fitted_to, in_memory, planar_set
 from empirical._methods.train.regimes import Regime
 from empirical._methods.train.training import network_for, train
@@ -94,8 +97,11 @@ def command(
 ) -> None:
     """Train a network under one of the paper's regimes, and test it under attack."""
     with seeded(seed):
-        is_new = model in ARCHITECTURES and weights is None
-        network = network_for(model if is_new else load_model(model, weights, trust), seed)
+        if weights is not None:
+            start = load_model(model, weights, trust)
+        else:  # The note that the model is untrained would be no news.
+            start = model if model in ARCHITECTURES else load_with_notes(model, None, trust)[0]
+        network = network_for(start, seed)
     training, testing = _data(network.to(choose_device(machines.device)), data, test, trust)
     with machines.executor() as executor:
         result = train(
@@ -124,15 +130,20 @@ def _is_planar(data: Path) -> bool:
 def _data(
     network: nn.Module, data: Path, test: Path | None, trust: bool
 ) -> tuple[Examples, Examples | None]:
-    def read(path: Path, split: str, known: Names | None = None) -> tuple[Examples, Names]:
-        options = ReadOptions(split, trust, framing=framing_for(network))
-        examples, names = in_memory(read_data(path, options), path, known)
+    def read(path: Path, split: str) -> Source:
+        return read_data(path, ReadOptions(split, trust, framing=framing_for(network)))
+
+    def held(source: Source, path: Path, known: Names | None = None) -> tuple[Examples, Names]:
+        examples, names = in_memory(source, path, known)
         return fitted_to(network, examples, path), names
 
     if _is_planar(data):
         points = fitted_to(network, planar_set(), data)
-        return points, read(test, "test")[0] if test else planar_set(seed=1)
-    training, names = read(data, "train")
-    if test is None and data.is_dir() and read_official_folder(data, "test"):
-        test = data
-    return training, read(test, "test", names)[0] if test else None
+        return points, held(read(test, "test"), test)[0] if test else planar_set(seed=1)
+    training, names = held(source := read(data, "train"), data)
+    if test or (data.is_dir() and read_official_folder(data, "test")):
+        return training, held(read(test or data, "test"), test or data, names)[0]
+    with suppress(InputError):  # The test split may be missing, or have no labels.
+        if source.is_split("train") and (testing := read(data, "test")).is_split("test"):
+            return training, held(testing, data, names)[0]
+    return training, None

@@ -34,13 +34,15 @@ class Folder:
         return json.loads(text)
 
     @contextmanager
-    def locked(self, patience: float = 0) -> Iterator[None]:
-        """Be the only writer."""
+    def locked(self, patience: float = 0, own_file: Path | None = None) -> Iterator[None]:
+        """Be the only writer. A new folder must be empty, but for ``own_file``."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             names = {file.name for file in self.path.iterdir() if not file.name.startswith(".")}
         except OSError as error:
             raise unwritable(self.path, error) from error
+        if own_file and own_file.parent.resolve() == self.path.resolve():
+            names.discard(own_file.name)
         if names and MANIFEST not in names:
             raise InputError(f"{self.path} holds other files. Choose an empty or new folder.")
         with sole_writer(self.path, self.path / ".lock", patience):

@@ -1,14 +1,25 @@
 """On the command line, each label, name and scale goes to the point or column that it is for."""
 
+from pathlib import Path
+
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
 from PIL import Image
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import empirical
+from empirical._commands.inputs import InputFlags
+from empirical._inputs.data.columns import TableOptions
+from empirical._inputs.data.files import ReadOptions, read_data
+from empirical._inputs.data.sentences import read_sentences
 
 MODELS = """
 def colour(x): return 10 * x.flatten(2).mean(2)  # red, green, blue
@@ -104,7 +115,91 @@ def test_a_split_is_either_read_or_warned_of(certify, suffix):
     np.savez("x.npz", **{f"x{suffix}": np.eye(2), f"y{suffix}": [0, 1]})
     said = certify("models.py:largest", "x.npz", "--split", "train")[1]
     assert ("--split has no effect on x.npz" in said) == (not suffix)
-    assert ("the file's train split" in said) == bool(suffix)
+    assert ("the train split" in said) == bool(suffix)
+
+
+@pytest.mark.parametrize(
+    "kinds",
+    [(" Private", " State"), ("None", "Brick"), ("2", "3+"), ("1st", "2nd"), ("01234", "56789")],
+)
+@pytest.mark.parametrize("columns", [["kind"], [1], slice("kind", "kind")])
+def test_categories_reach_the_model_as_they_were_fitted(certify, kinds, columns):
+    """The category alone decides the label. One that the encoder did not know would tie."""
+    table = pd.DataFrame({"size": np.repeat([0.5, 1.5], 10), "kind": kinds * 10})
+    encoder = make_pipeline(
+        SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore")
+    )
+    parts = make_column_transformer((encoder, columns), remainder="passthrough")
+    model = GridSearchCV(make_pipeline(parts, LogisticRegression()), {}, cv=2)
+    joblib.dump(model.fit(table, [0, 1] * 10), "model.joblib")
+    table.assign(label=[0, 1] * 10).to_csv("table.csv", index=False)
+    found, _ = certify("model.joblib", "table.csv", "--trust", "--points", "0:2")
+    assert found.table["status"].tolist() == ["ok", "ok"]
+    flags = InputFlags(model="model.joblib", data=Path("table.csv"), trust=True)
+    assert flags.read(model).categories["kind"].tolist() == list(kinds)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (",Outcome\n0,1\n1,0\n", []),
+        (",0\n0,1\n1,0\n", []),
+        ("0\n1\n0\n", ["--header"]),
+        ("id,Outcome\n7,1\n8,0\n", ["--label-column", "Outcome"]),
+        (None, []),
+    ],
+)
+def test_labels_as_pandas_saves_them_beside_a_table(certify, text, options):
+    Path("x.csv").write_text("a,b\n1.5,0\n-1.5,0\n")
+    if text:
+        Path(file := "y.csv").write_text(text)
+    else:
+        pd.DataFrame({"label": [1, 0]}).to_parquet(file := "y.parquet")
+    found, _ = certify("models.py:first", "x.csv", "--labels", file, "--output", "logits", *options)
+    assert found.table["label"].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("form", ["{}.png", "{}", "images\\{}.png"])
+def test_labels_follow_the_names_of_the_images(certify, form):
+    Path("images").mkdir()
+    for number, colour in zip((1, 2, 10), COLOURS.values(), strict=True):
+        Image.new("RGB", (4, 4), colour).save(f"images/{number}.png")
+    table = pd.DataFrame({"file": map(form.format, (1, 2, 10)), "label": range(3)})
+    table.to_csv("y.csv", index=False)
+    found, said = certify("models.py:colour", "images", "--labels", "y.csv")
+    assert found.table[["label", "status"]].to_numpy().tolist() == [[0, "ok"], [2, "ok"], [1, "ok"]]
+    assert "by their names" in said
+
+
+@pytest.mark.parametrize("names", [("Train", "Test"), ("training", "testing")])
+def test_the_folders_of_splits_in_other_spellings(certify, tmp_path, names):
+    save_images(tmp_path / "images" / names[0], ["red"])
+    save_images(tmp_path / "images" / names[1], COLOURS)
+    found, _ = certify("models.py:colour", "images", "--classes", "red,green,blue")
+    assert found.table["status"].tolist() == ["ok"] * 3
+
+
+def test_what_a_folder_loses_or_leaves_in_doubt_is_said(tmp_path):
+    for number in range(40):
+        (folder := tmp_path / f"{number // 3}").mkdir(exist_ok=True)
+        Image.new("L", (4, 4)).save(folder / f"{number}.png")
+    Image.new("RGB", (4, 4), COLOURS["red"]).save(tmp_path / "0/1.png")
+    Image.new("RGB", (4, 4)).save(tmp_path / "0/9.jfif")
+    source = read_data(tmp_path, ReadOptions())
+    for words in ("'.jfif'", "one grey channel", "ImageFolder"):
+        assert words in " ".join(source.notes)
+    with pytest.warns(empirical.MeasurementWarning, match="lose their colour"):
+        source.read(np.array([1]))
+
+
+def test_sentences_with_tabs_are_a_table(tmp_path):
+    (file := tmp_path / "reviews.txt").write_text("good food\t1\nbad food\t0\n")
+    with pytest.raises(empirical.InputError, match="is a table, and has no column headed"):
+        read_sentences(file, TableOptions())
+    file.write_text("sentence\tlabel\n" + file.read_text())
+    source, rows = read_sentences(file, TableOptions()), np.arange(2)
+    assert source.read(rows).tolist() == ["good food", "bad food"]
+    assert source.read_labels(rows).tolist() == ["1", "0"]
 
 
 def test_a_folder_refuses_later_points_on_another_scale(cli, certify):

@@ -83,6 +83,17 @@ def test_the_command_explains_bad_input(cli, ring, tmp_path, more, message):
     assert (status, message in printed) == (2, True), printed
 
 
+def test_the_autoencoder_resumes_from_a_checkpoint_in_the_run_s_folder(cli, ring, tmp_path):
+    (tmp_path / "y.csv").write_text("id,kind\n" + "7,0\n" * 30)
+    more = ("--labels", tmp_path / "y.csv", "--label-column", "kind", "--points", "0:2")
+    more += ("--training-steps", 5, "--latent", 1, "--epsilon", 0.5, "--checkpoint")
+    status, printed = cli(*ring[1], *more, tmp_path / "a/ae.safetensors", "--out", tmp_path / "a")
+    assert (status, "has no effect" in printed) == (0, False), printed
+    (tmp_path / "b").mkdir()
+    checkpoint = (tmp_path / "a/ae.safetensors").rename(tmp_path / "b/ae.safetensors")
+    assert cli(*ring[1], *more, checkpoint, "--out", tmp_path / "b")[0] == 0
+
+
 def test_a_run_resumes_and_refuses_another(ring, tmp_path, monkeypatch):
     monkeypatch.setattr(placed, "_LARGEST_BATCH", 10)
 

@@ -11,7 +11,8 @@ from torch import nn
 import empirical
 from empirical import InputError
 from empirical._inputs.data.columns import TableOptions
-from empirical._inputs.data.files import ReadOptions, read_data, with_labels_from
+from empirical._inputs.data.files import ReadOptions, read_data
+from empirical._inputs.data.label_files import with_labels_from
 from empirical._inputs.data.sentences import read_sentences
 from empirical._inputs.data.source import from_array, in_order_of
 

@@ -91,6 +91,30 @@ def test_resumed_training_equals_an_unbroken_one(tmp_path, monkeypatch):
         small_training(tmp_path / "state", loss=Objective("fgsm", 0.1))
 
 
+@pytest.mark.parametrize("frozen_first", [True, False])
+def test_a_checkpoint_refuses_other_frozen_layers(tmp_path, frozen_first):
+    def train(is_frozen):
+        with seeded(0):
+            model = nn.Sequential(nn.Linear(2, 4), nn.Linear(4, 2))
+        model[1].requires_grad_(not is_frozen)
+        recipe = Recipe("adam", 0.01, 1, 2)
+        fit(model, torch.eye(2), torch.arange(2), recipe, checkpoint=tmp_path / "state")
+
+    train(frozen_first)
+    train(frozen_first)
+    with pytest.raises(InputError, match="other parameters are frozen"):
+        train(not frozen_first)
+
+
+@pytest.mark.parametrize(("more", "used"), [(("x", "y"), "test"), (("x",), "training")])
+def test_the_command_tests_on_a_file_s_labelled_test_split(cli, tmp_path, more, used):
+    arrays = {"x": np.eye(2, dtype=np.float32), "y": [0, 1]}
+    splits = {f"{name}_test": arrays[name] for name in more}
+    np.savez(tmp_path / "data.npz", x_train=arrays["x"], y_train=arrays["y"], **splits)
+    options = ("--out", tmp_path / "net.safetensors", "--epochs", 1, "--attacked", 0)
+    assert f"on the {used} data" in cli("train", "mlp20", tmp_path / "data.npz", *options)[1]
+
+
 def test_attacks_against_a_plane(plane):
     model, inputs = plane.module(100), torch.tensor(plane.points).float()
     towards = torch.tensor(-np.sign(plane.scores)[:, None] * plane.weight).float()

@@ -14,6 +14,7 @@ import torch
 
 from empirical._errors import InputError
 from empirical._inputs.data.source import (
+    SPLIT_NOTE,
     Source,
     as_array,
     as_source,
@@ -24,8 +25,6 @@ from empirical._inputs.data.source import (
     unused_keys,
 )
 from empirical._inputs.model.weights import read_torch_file
-
-SPLIT_NOTE = "The points are those of the file's {} split."
 
 
 class Keys(NamedTuple):

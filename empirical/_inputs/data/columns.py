@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,10 @@ class TableOptions:
     columns: Sequence[str] = ()
     """The features that the user chose: names, positions or ranges."""
     header: bool | None = None
+    spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By column, how the model spells each text that it knows as a category."""
+    has_other_labels: bool = False
+    """Whether the labels come from another file, whose column ``label_column`` may name."""
 
 
 class Roles(NamedTuple):
@@ -70,9 +74,14 @@ def choose_roles(
     features = features or sorted(named(k, "The model was fitted on it.") for k in options.features)
     rest = [k for k, name in enumerate(names) if name.lower() not in _ROW_NUMBER_NAMES]
     rest = sorted(set(rest) - set(features))
-    if options.label_column is not None:
-        label: int | None = chosen(options.label_column, "--label-column")[0]
-    else:
+    label: int | None = None
+    try:
+        if options.label_column is not None:
+            label = chosen(options.label_column, "--label-column")[0]
+    except InputError:
+        if not options.has_other_labels:
+            raise
+    if label is None:
         # In a table of coordinates x, y, z, the y is no label.
         spare = [names[k] for k in rest]
         key = label_key([name for name in spare if name.lower() != "y" or not find_key(spare, "x")])

@@ -24,7 +24,9 @@ def reading(path: Path) -> Iterator[None]:
     except InputError:
         raise
     except _GENERAL + _OF_FORMATS as error:
+        remedy = "Save or fetch it again."
+        if "object" in str(error).lower():  # As pandas keeps text. Reading it would unpickle it.
+            remedy = "Convert the array with astype(str) or astype(float), and save it again."
         raise InputError(
-            f"{path} is truncated, damaged or not plain numbers ({brief(error)}). Save or fetch "
-            "it again."
+            f"{path} is truncated, damaged or not plain numbers ({brief(error)}). {remedy}"
         ) from error

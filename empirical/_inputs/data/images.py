@@ -3,15 +3,20 @@
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from empirical._errors import InputError, MeasurementWarning, brief
-from empirical._inputs.data.source import Source
+from empirical._inputs.data.source import SPLIT_NOTE, Source, listed
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+_SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
+_NUMBERED = (
+    "The folders' names are read as the numbers of the classes. torchvision's ImageFolder sorts "
+    "them as text instead, so for a model trained with it, pass --classes 0,1,10,… in that order."
+)
 
 
 @dataclass(frozen=True)
@@ -25,16 +30,16 @@ class Framing:
     """The model's own way from a picture to its pixels, used unless a side is given."""
 
 
-def is_image(path: Path) -> bool:
+def is_image(path: PurePath) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
 
 def read_images(path: Path, framing: Framing, split: str = "test") -> Source:
     notes = []
-    if (path / "train").is_dir() and (path / "test").is_dir():
-        path = path / split
-        notes.append(f"The images are those of the folder {split!r}; --split chooses the other.")
-    files = [path] if path.is_file() else sorted(_images_under(path))
+    if (chosen := _split_folder(path, split)) is not None:
+        path, notes = chosen, [SPLIT_NOTE.format(split)]
+    found = [path] if path.is_file() else sorted(_files_under(path))
+    files = list(filter(is_image, found))
     if not files:
         raise InputError(
             f"{path} holds no images, and no MNIST, CIFAR-10 (binary version) or SVHN files of "
@@ -62,12 +67,17 @@ def read_images(path: Path, framing: Framing, split: str = "test") -> Source:
         notes.append(f"Images are resized to {framing.side}×{framing.side}.")
     elif framing.processor:
         notes.append("Images are framed by the model's own processor; --image-size overrides this.")
-    source = Source(len(files), read, notes=notes, has_deep_pixels=first.dtype == np.uint16)
+    if others := sorted({file.suffix for file in found if not is_image(file)}):
+        notes.append(f"Files that end in {listed(others)} are not read as images.")
+    if channels == 1 and not (framing.channels or framing.processor):
+        notes.append("The images are read with one grey channel.")
+    is_deep = first.dtype == np.uint16
+    source = Source(len(files), read, notes=notes, has_deep_pixels=is_deep, files=files)
     if any(file.parent == path or file == path for file in files):
         return source.noting(["Not all images lie in class folders."])
     labels = np.array([file.relative_to(path).parts[0] for file in files])
     names = sorted(set(labels.tolist()))
-    if "train" in names and {"val", "valid", "validation"} & set(names):
+    if len({name.lower() for name in names} & _SPLIT_NAMES) > 1:
         warnings.warn(
             f"The subfolders of {path.name} look like splits, but are read as classes. To use the "
             "classes inside one of them, name that subfolder as the data.",
@@ -75,10 +85,18 @@ def read_images(path: Path, framing: Framing, split: str = "test") -> Source:
             stacklevel=2,
         )
     classes = None if all(name.isdecimal() for name in names) else names
+    if classes is None and names != sorted(names, key=int):
+        source = source.noting([_NUMBERED])
     return replace(source.with_labels(labels), classes=classes)
 
 
-def _images_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+def _split_folder(folder: Path, split: str) -> Path | None:
+    """If there are subfolders such as train and test, or Training and Testing."""
+    inner = {each.name.lower().removesuffix("ing"): each for each in sorted(folder.glob("*/"))}
+    return inner[split] if {"train", "test"} <= inner.keys() else None
+
+
+def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Symbolic links are followed, but not back to a folder ``above``."""
     if (real := folder.resolve()) in above:
         return
@@ -86,10 +104,10 @@ def _images_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
         if entry.name.startswith((".", "__MACOSX")):
             continue
         if entry.is_dir():
-            yield from _images_under(entry, (*above, real))
+            yield from _files_under(entry, (*above, real))
         elif not entry.exists():
             raise InputError(f"{entry} is a link to nothing. Mend or remove it.")
-        elif is_image(entry):
+        else:
             yield entry
 
 
@@ -105,6 +123,17 @@ def _channels(files: list[Path]) -> int:
     return 1
 
 
+def _warn_of_colour(image: Image.Image) -> None:
+    is_grey = Image.getmodebase(image.mode) == "L"
+    if not is_grey and np.ptp(np.asarray(image.convert("RGB")), axis=2).any():
+        warnings.warn(
+            "The folder is read as grey, as most of its images are, so some lose their colour. If "
+            "the model takes colour, save all the images as RGB.",
+            MeasurementWarning,
+            stacklevel=2,
+        )
+
+
 def _load(file: Path, framing: Framing, channels: int) -> np.ndarray:
     try:
         with Image.open(file) as opened:
@@ -115,6 +144,8 @@ def _load(file: Path, framing: Framing, channels: int) -> np.ndarray:
             if is_deep:
                 image = Image.fromarray(np.asarray(image, np.float32))
             else:
+                if channels == 1 and not (framing.channels or framing.processor):
+                    _warn_of_colour(image)
                 image = image.convert("L" if channels == 1 else "RGB")
     except (OSError, Image.DecompressionBombError) as error:
         raise InputError(

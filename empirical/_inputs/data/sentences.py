@@ -10,14 +10,14 @@ import pandas as pd
 from empirical._errors import InputError
 from empirical._inputs.data.columns import TableOptions, choose_roles
 from empirical._inputs.data.damage import reading
-from empirical._inputs.data.sheets import read_sheet, read_text
-from empirical._inputs.data.source import Source, find_key, from_array
+from empirical._inputs.data.sheets import read_sheet, read_text, usual
+from empirical._inputs.data.source import Source, find_key, from_array, unused_keys
 
 _TEXT_KEYS = ("sentence", "text", "review", "content")
 
 
 def read_sentences(path: Path, options: TableOptions) -> Source:
-    """A .txt file has one sentence a line. A table has them in a named column."""
+    """A .txt file without tabs has one sentence a line. A table has them in a named column."""
     if len(options.columns) > 1:
         raise InputError(
             "--columns names several columns, and the model gets one sentence a row. Name one. To "
@@ -28,7 +28,9 @@ def read_sentences(path: Path, options: TableOptions) -> Source:
         match path.suffix.lower():
             case ".txt":
                 lines = [line.strip() for line in read_text(path).split("\n") if line.strip()]
-                return from_array(np.array(lines, object))
+                if not usual(["\t" in line for line in lines] or [False]):
+                    return from_array(np.array(lines, object))
+                frame = _under_header(path, wanted)
             case ".csv" | ".tsv":
                 frame = _under_header(path, wanted)
             case ".parquet":
@@ -43,13 +45,15 @@ def read_sentences(path: Path, options: TableOptions) -> Source:
         raise _no_heading(path, wanted)
     (text,), label, notes = choose_roles(path, names, set(), replace(options, columns=[key]))
     source = from_array(frame.iloc[:, text].to_numpy(object)).noting(notes)
-    return source if label is None else source.with_labels(np.array(frame.iloc[:, label].tolist()))
+    if label is None:
+        return source.noting(unused_keys([name for name in names if name != key]))
+    return source.with_labels(np.array(frame.iloc[:, label].tolist()))
 
 
 def _no_heading(path: Path, wanted: Sequence[str]) -> InputError:
     return InputError(
-        f"{path} has no column headed {' or '.join(map(repr, wanted))}. Head the column of "
-        "sentences so, or name it with --columns."
+        f"{path} is a table, and has no column headed {' or '.join(map(repr, wanted))}. Head the "
+        "column of sentences so, or name it with --columns."
     )
 
 

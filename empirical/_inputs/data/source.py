@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ from empirical._errors import InputError, MeasurementWarning, brief
 Reader: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 LARGEST_DIMENSION = 2**20
+SPLIT_NOTE = "The points are those of the {} split, which --split chooses."
 _EXACT = 2**24
 """Single precision holds every whole number below this."""
 _LABEL_KEYS = ("label", "labels", "target", "targets", "class", "y")
@@ -53,6 +55,8 @@ class Source:
     divisor: int | None = None
     """What `points` divides by, if not by `full_scale`."""
     has_deep_pixels: bool = False
+    files: Sequence[Path] = ()
+    """If each point is a file in a folder, those files."""
     categories: Mapping[str, Any] = field(default_factory=dict)
     """For each column of text, its values. A point holds the position of its own among them."""
     given_columns: Sequence[str] | None = None
@@ -84,6 +88,10 @@ class Source:
         """Whether the columns that are kept stand in another order than the user's."""
         return self.order is not None and list(self.order) != sorted(self.order)
 
+    def is_split(self, split: str) -> bool:
+        """Whether the points were chosen as this split from a file or a folder of images."""
+        return SPLIT_NOTE.format(split) in self.notes
+
     def as_frame(self, points: np.ndarray) -> pd.DataFrame:
         return decoded(points, self.columns or (), self.categories)
 
@@ -100,6 +108,7 @@ class Source:
             read=lambda rows: self.read(positions[rows]),
             read_labels=labels and (lambda rows: labels(positions[rows])),
             flaw=flaw and (lambda row: flaw(positions[row])),
+            files=self.files and [self.files[k] for k in positions],
             whole=self,
             positions=positions,
         )

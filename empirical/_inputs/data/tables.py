@@ -1,5 +1,6 @@
 """Tables with one point a row: CSV and Parquet."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 from empirical._errors import InputError
 from empirical._inputs.data.columns import TableOptions, choose_roles
 from empirical._inputs.data.sheets import SAMPLE_ROWS, Sheet, as_numbers, read_sheet, usual
-from empirical._inputs.data.source import Source, encoded, find_key, label_key
+from empirical._inputs.data.source import Source, encoded, find_key, label_key, places_of
 
 # A number with a unit, a currency or a percent sign: no remark, and not yet a number.
 _ALMOST_A_NUMBER = r"[(+−-]?[$€£¥]?\s?[+−-]?[.,]?\d[\d.,\s]*(%|[$€£¥)-]|°?[A-Za-z]{1,3})"
@@ -31,6 +32,8 @@ def read_csv(path: Path, options: TableOptions) -> Source:
         )
     # A column of mostly numbers is a feature whose other cells are refused, never a remark.
     is_text = (words & ~almost).any(axis=0) & (numbers.sum(axis=0) < words.sum(axis=0))
+    spellings = _spellings(sheet, names, options)
+    is_text[list(spellings)] = True
     texts = set(np.flatnonzero(is_text | ~sheet.codes.any(axis=0)).tolist())
     features, label, roles = choose_roles(path, names, texts, options, places=places)
     worded = [k for k in features if is_text[k]]
@@ -42,7 +45,9 @@ def read_csv(path: Path, options: TableOptions) -> Source:
     codes, categories = sheet.codes[:, features], {}
     for k in worded:
         cells = pd.Series(sheet.cells(sheet.codes[:, k]), dtype=object)
-        own, categories[names[k]] = encoded(cells.mask(cells.isin(_MISSING_WORDS), np.nan))
+        readings = dict.fromkeys(_MISSING_WORDS, np.nan) | dict(spellings.get(k, {}))
+        cells = cells.mask(cells.isin(list(readings)), cells.map(readings))
+        own, categories[names[k]] = encoded(cells)
         codes[:, features.index(k)] = len(values) + own
         values = np.append(values, np.arange(own.max() + 1))
     # The cells of a short row may have slid to the left, unless all that it lacks is remarks.
@@ -67,12 +72,24 @@ def read_csv(path: Path, options: TableOptions) -> Source:
     source = replace(source, categories=categories)
     if label is None:
         return source
-    labels = _labels(sheet, label)
+    labels = labels_in(sheet, label)
     classes = sorted(set(labels.tolist()) - {""}) if label in texts else None
     return replace(source.with_labels(labels), classes=classes)
 
 
-def _labels(sheet: Sheet, column: int) -> np.ndarray:
+def _spellings(
+    sheet: Sheet, names: list[str], options: TableOptions
+) -> dict[int, Mapping[str, str]]:
+    """For each column with texts that the model knows as categories, even such as 2 or 3+."""
+    places = places_of(list(options.spellings), names)
+    return {
+        k: known
+        for k, known in zip(places, options.spellings.values(), strict=True)
+        if k is not None and set(sheet.cells(np.unique(sheet.codes[:, k]))) & known.keys() - {""}
+    }
+
+
+def labels_in(sheet: Sheet, column: int) -> np.ndarray:
     labels = sheet.texts.iloc[sheet.codes[:, column]]
     return labels.str.replace(r"^([+-]?\d+),(\d+)$", r"\1.\2", regex=True).to_numpy(str)
 
@@ -138,34 +155,6 @@ def _has_header(sheet: Sheet, options: TableOptions) -> bool:
         return not sheet.matching(r"\d+", below).all() or len(counted) > 2
     is_numeric = numbers[1:].sum(axis=0) > words[1:].sum(axis=0)
     return bool(2 * words[0, is_numeric].sum() > is_numeric.sum())
-
-
-def read_label_lines(path: Path, options: TableOptions, count: int) -> tuple[np.ndarray, list[str]]:
-    """A text file of labels for ``count`` points, under any titles and heading; and notes."""
-    sheet = read_sheet(path, ";\t,")
-    sheet = replace(sheet, codes=sheet.codes[:, sheet.codes.any(axis=0)])
-    above = len(sheet.codes) - count
-    body, top = sheet.codes[max(above, 0) :], sheet.codes[: max(above, 0)]
-    wanted = options.label_column and [options.label_column.strip().lower()]
-    heading = sheet.cells(top[-1]) if len(top) else []
-    key = find_key(heading, wanted) if wanted else label_key(heading)
-    used = np.flatnonzero(body.any(axis=0))
-    if key is None and len(used) > 1:
-        raise InputError(
-            f"{path} has several columns, and {len(sheet.codes)} rows for {count} points. It "
-            "needs one row a point, under a header that has 'label' or the name in --label-column."
-        )
-    column = used[0] if key is None else heading.index(key)
-    # A line above the labels is a title only if it could not be a label itself.
-    titles = top[:, column]
-    are_numbers = sheet.is_number[body[:, column]].all()
-    is_label = sheet.is_number[titles] | np.isin(titles, body[:, column])
-    is_pandas_heading = sheet.cells(titles) == ["0"] and not are_numbers
-    if key is None and is_label.any() and not is_pandas_heading:
-        return _labels(sheet, column), []
-    notes = [f"The labels in {path.name} begin on line {sheet.lines[above]}."] if above > 0 else []
-    labels = _labels(sheet.rows(slice(max(above, 0), None)), column)
-    return labels[1:] if label_key([labels[0]]) and labels[0] not in labels[1:] else labels, notes
 
 
 def read_parquet(path: Path, options: TableOptions) -> Source:

@@ -47,7 +47,7 @@ def load_with_notes(name: str, weights: Path | None, trust: bool) -> tuple[Any, 
         if weights is None and isinstance(model, nn.Module) and list(model.parameters()):
             notes.append(
                 f"No weights were given for {name}. Unless that code loads its own, the model is "
-                "untrained; pass --weights FILE."
+                "untrained; pass --weights FILE, or --manifold-weights FILE for an autoencoder."
             )
     else:
         raise InputError(

@@ -116,10 +116,16 @@ def trees_in(model: Any, steps: tuple[Any, ...] = ()) -> Iterator[Trees]:
         # The others are "passthrough", or samplers, which act only in the fit.
         yield from trees_in(last, (*steps, *(step for step in before if _has(step, "transform"))))
     elif "estimators_features_" not in own:  # In bagging, each member gets other columns.
-        members: Any = next((own[name] for name in _MEMBERS if name in own), [])
         selects = (model,) * ("support_" in own)  # As recursive feature elimination does.
-        for member in members if isinstance(members, list) else [members]:
+        for member in members_of(model):
             yield from trees_in(member, steps + selects)
+
+
+def members_of(model: Any) -> list[Any]:
+    """The models that a search, a calibrator or an ensemble asks."""
+    own = getattr(model, "__dict__", {})
+    members: Any = next((own[name] for name in _MEMBERS if name in own), [])
+    return members if isinstance(members, list) else [members]
 
 
 def tree_columns(model: Any) -> list[str]:

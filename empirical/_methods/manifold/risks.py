@@ -47,6 +47,8 @@ class Deferred(NamedTuple):
     """A manifold that is costly to make, and so is made once all else is known to be in order."""
 
     build: Callable[[], Any]
+    checkpoint: Path | None = None
+    """A file that it writes, which may lie in the run's folder before the manifest does."""
 
 
 def manifold_risks(
@@ -105,7 +107,8 @@ def manifold_risks(
         check.seed(seed),
     )
     folder = None if out is None else manifold_folder(out)
-    with folder.locked() if folder else nullcontext(), measuring():
+    checkpoint = manifold.checkpoint if isinstance(manifold, Deferred) else None
+    with folder.locked(own_file=checkpoint) if folder else nullcontext(), measuring():
         stored = folder.read_manifest() if folder else None
         problem = prepare(model, inputs, labels, calling, indices=indices)
         if progress:

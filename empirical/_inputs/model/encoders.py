@@ -1,0 +1,52 @@
+"""The texts that the encoders within a scikit-learn model know as categories."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from empirical._inputs.model.foreign import fitted_columns
+from empirical._inputs.model.trees import members_of
+
+
+def fitted_spellings(model: Any) -> dict[str, dict[str, str]]:
+    """For each named column, the known texts, under their forms without surrounding spaces.
+
+    A CSV file does not say whether the fit kept the space in ", Private" or the word "None". An
+    encoder may ignore a text that it does not know, and the result would be silently wrong.
+    """
+    spellings: dict[str, dict[str, str]] = {}
+    for name, values in _categories(model, fitted_columns(model)):
+        if texts := {value.strip(): str(value) for value in values if isinstance(value, str)}:
+            spellings.setdefault(name, {}).update(texts)
+    return spellings
+
+
+def _categories(part: Any, names: list[str]) -> Iterator[tuple[str, np.ndarray]]:
+    """``names`` are those of the columns that reach this part of the model."""
+    own = getattr(part, "__dict__", {})
+    if not names:
+        return
+    if len(own.get("categories_", ())) == len(names):
+        yield from zip(names, part.categories_, strict=True)
+    elif isinstance(own.get("steps"), list):
+        with suppress(AttributeError, ValueError):  # A step does not say what it passes on.
+            for step in (step for _, step in part.steps if step not in (None, "passthrough")):
+                yield from _categories(step, names)
+                names = list(step.get_feature_names_out(names))
+    elif "transformers_" in own:
+        for _, member, columns in part.transformers_:
+            yield from _categories(member, _chosen(names, columns))
+    else:
+        for member in members_of(part):
+            yield from _categories(member, fitted_columns(member))
+
+
+def _chosen(names: list[str], columns: Any) -> list[str]:
+    """A ColumnTransformer takes names, positions, masks and slices."""
+    ends = [columns.start, columns.stop] if isinstance(columns, slice) else np.ravel(columns)
+    every = pd.Series(names, index=names)
+    by_name = any(isinstance(end, str) for end in ends)
+    return np.ravel((every.loc if by_name else every.iloc)[columns]).tolist()
