@@ -181,7 +181,7 @@ class Placement:
         return moves.add_(take(self.points, owner))
 
     def gradients(self, owner: Integers, slopes: Tensor) -> Tensor:
-        return self._each(Basis.pull, owner, slopes.nan_to_num(0, 0, 0))
+        return self._each(Basis.pull, owner, slopes)
 
     def embedded(self, owner: Integers, vectors: Tensor) -> Tensor:
         return self._each(Basis.embed, owner, vectors)

@@ -57,7 +57,8 @@ class Cohort:
     """Every sample has an ``owner``, which is its point's row here.
 
     A point whose budget is spent, or near which the model fails, is stopped. Its samples are no
-    longer evaluated and read as right, so that the work on the other points can go on.
+    longer evaluated and read as right, so that the work on the other points can go on. A slope
+    that is not finite reads as 0.
     """
 
     model: RivalMargins
@@ -172,7 +173,7 @@ class Cohort:
         level = None if margins is None else inputs.new_zeros(len(owner), 1)
         return differences(
             rise, inputs, widths, self.block_rows, directions=directions, values=level
-        )[..., 0]
+        )[..., 0].nan_to_num(0, 0, 0)
 
     def _charge(self, owner: Integers, price: int) -> Flags:
         cost = price * np.bincount(owner, minlength=len(self))
@@ -202,9 +203,10 @@ class Cohort:
             labels = self._upload(self.labels[owner[rows]])
             aims = None if rivals is None else self._upload(rivals[rows])
             *found, slopes = self.model.rival_gradients(placed, labels, aims)
-            return *found, self.placement.gradients(
-                owner[rows], slopes
-            ) if self.placement else slopes
+            slopes = slopes.nan_to_num(0, 0, 0)
+            if self.placement:
+                slopes = self.placement.gradients(owner[rows], slopes)
+            return *found, slopes
 
         margins, rival, slopes = self._placed(answers, owner, inputs)
         return self._noted(owner, inputs, margins, rival), slopes

@@ -49,8 +49,8 @@ def descend(
 
 
 def downhill(slopes: Tensor, points: Tensor, bounds: Bounds | None) -> Tensor:
-    """Against the slopes, without the parts that are not finite or would leave the bounds."""
-    way = -slopes.nan_to_num(0, 0, 0)
+    """Against the slopes, without the parts that would leave the bounds."""
+    way = -slopes
     if bounds is None:
         return way
     return way.masked_fill_(torch.where(way < 0, points <= bounds[0], points >= bounds[1]), 0)

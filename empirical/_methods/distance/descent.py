@@ -141,7 +141,6 @@ class Descent(Search):
     ) -> tuple[Tensor, Floats]:
         """The way down within the bounds, and how far the boundary seems: infinite if flat."""
         self.looks[rows] += 1
-        slopes = slopes.nan_to_num(0, 0, 0)
         noise = 0 if self.widths is None else _NOISE * slopes.abs().mean(dim=1, keepdim=True)
         self.zeros[rows] += slopes.abs() <= noise
         self.fall[rows] = fall = downhill(slopes, points, self.cohort.bounds)

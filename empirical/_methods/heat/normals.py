@@ -72,8 +72,7 @@ def _from_gradients(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:
 
     def slopes_at(some: FirstHits, offsets: torch.Tensor) -> torch.Tensor:
         sigma = errors.sigma[some.owner]
-        slopes = errors.cohort.ask_gradients(some.owner, offsets, sigma, some.rival)
-        return slopes.nan_to_num(0, 0, 0)
+        return errors.cohort.ask_gradients(some.owner, offsets, sigma, some.rival)
 
     slopes = slopes_at(hits, hits.node)
     # Past the middle of a thin wall, the gradient is that of the far face.
@@ -125,7 +124,7 @@ def gradients_suffice(found: HeatEstimates, owners: Integers, keys: Keys) -> Fla
         parent, own = children(keys[points[part]], count)
         owner, rival = points[part][parent], rivals[part][parent]
         sigma, centres = errors.sigma[owner], normals(own, cohort.origins)
-        slopes = cohort.ask_gradients(owner, centres, sigma, rival).nan_to_num(0, 0, 0)
+        slopes = cohort.ask_gradients(owner, centres, sigma, rival)
         level = (slopes == 0).unflatten(0, (-1, count)).all(dim=1)
         moves = normals(child(own, 0), centres) * take(level, parent) * TUNING.level_probe_size
         ahead, behind = (cohort.ask(owner, centres + k * moves, sigma).over(rival) for k in (1, -1))

@@ -184,7 +184,7 @@ class RegionSearch:
             rates = cohort.ask_differences(
                 owner, points, aims, points.new_tensor(probe), directions=axes
             )
-            slopes = (rates.nan_to_num(0, 0, 0)[:, None] @ axes)[:, 0]
+            slopes = (rates[:, None] @ axes)[:, 0]
         way = downhill(slopes.to(points.device).double(), points, cohort.bounds)
         # Searches use only the direction, and some hold it in single precision.
         return found.least, way / way.abs().amax(dim=1, keepdim=True).clamp(min=1e-300)
