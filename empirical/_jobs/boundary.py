@@ -18,6 +18,7 @@ from empirical._methods.distance.nearest import DEFAULT_STEPS, DistanceJob
 from empirical._runs.schema import BOUNDARY
 from empirical._runs.status import Status
 from empirical._work import options as check
+from empirical._work.gradient_check import warn_of_false_gradients
 from empirical._work.noisy import prepare_with_noise
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import Problem
@@ -86,6 +87,7 @@ def boundary_distance(
         problem = prepare_with_noise(
             model, inputs, labels, calling, noise, indices=indices, target=target
         )
+        warn_of_false_gradients(problem)
         classifier = problem.classifier
         job = DistanceJob(steps, Landmarks.of(problem))
         worker = CohortWorker(classifier, seed, budget, job)

@@ -22,6 +22,7 @@ from empirical._runs.result import Measurement
 from empirical._runs.schema import RUN
 from empirical._runs.store import PICTURES, RunFolder
 from empirical._work import options as check
+from empirical._work.gradient_check import warn_of_false_gradients
 from empirical._work.noisy import prepare_with_noise
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import Problem
@@ -124,6 +125,8 @@ def measure(
             raise InputError(
                 f"There are {len(radius)} radii for {count} points. Give 1 or {count}."
             )
+        if distances or job.normals:  # The estimator of ψ is unbiased whatever the gradient.
+            warn_of_false_gradients(problem)
         radii = None if radius is None else np.resize(radius, count).tolist()
         settings = asdict(job) | {"radius": radii and "given", "distances": distances}
         then = IsoperimetryJob(job.rtol, Landmarks.of(problem)) if distances else None

@@ -209,6 +209,7 @@ def test_median_with_probabilities_that_round_to_1(pixels):
     assert abs(row["median_distance"] - exact[0]) < 4 * row["median_distance_se"]
 
 
+@pytest.mark.filterwarnings("ignore:The model's gradient")
 def test_a_slope_that_is_nan_is_found_by_differences():
     def model(x):
         return 1 - x[:, 0] - x[:, 1] - torch.where(x[:, 1] > 9, (x[:, 1] - 9).sqrt(), 0)
@@ -413,3 +414,20 @@ def test_misclassified_point_has_distance_0_and_no_saturation(plane, tmp_path):
     assert "isoperimetric saturation" in result.summary()
     with pytest.raises(InputError, match="distances is False here and True there"):
         plane.measure(plane.module(), labels=[1, 1], out=tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:The model's gradient")
+@pytest.mark.parametrize("is_detached", [True, False])
+def test_a_partly_detached_gradient_is_warned_of(is_detached):
+    """The two halves of the margin have perpendicular normals, with no coordinate left out."""
+    normals = torch.tensor([[1.0, 1, 1, 1], [1, -1, 1, -1]]) / 2
+
+    def model(x):
+        seen, unseen = (x @ normals.T).T
+        return 1 - seen - (unseen.detach() if is_detached else unseen)
+
+    points = torch.zeros(1, 4)
+    found = empirical.boundary_distance(model, points, output="logits")
+    assert any("gradient does not point" in note for note in found.notes) == is_detached
+    mended = empirical.boundary_distance(lambda x: model(x).detach(), points, output="logits")
+    assert mended.table["distance"][0] == pytest.approx(0.5**0.5, rel=1e-2)

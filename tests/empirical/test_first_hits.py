@@ -53,6 +53,7 @@ def test_nine_orthogonal_planes_have_a_mean_normal_of_a_third(has_gradients):
 @pytest.mark.parametrize(
     "second", [lambda x: x.detach(), lambda x: (255 * x).round() / 255], ids=["detached", "rounded"]
 )
+@pytest.mark.filterwarnings("ignore:The model's gradient")
 def test_a_normal_has_the_features_that_the_gradient_misses(second):
     """Four tests at 4.5 standard errors: a false alarm has a chance of 3e-5."""
     run = at_origin(lambda x: 1 - x[:, 0] - second(x[:, 1]), 4, 0.4, normals=True, output="logits")

@@ -33,6 +33,7 @@ from empirical._runs.store import check_same_run
 from empirical._store.identity import other_work, same_identity
 from empirical._work import options as check
 from empirical._work.fingerprint import describe_run, points_digest
+from empirical._work.gradient_check import warn_of_false_gradients
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import Problem, prepare
 from empirical._work.progress import announce
@@ -111,6 +112,7 @@ def manifold_risks(
     with folder.locked(own_file=checkpoint) if folder else nullcontext(), measuring():
         stored = folder.read_manifest() if folder else None
         problem = prepare(model, inputs, labels, calling, indices=indices)
+        warn_of_false_gradients(problem)
         if progress:
             # About half of the searches run their whole length.
             forecast = 4.0 * plan.steps * (1 + plan.restarts) * len(budgets)
