@@ -20,8 +20,7 @@ from empirical._inputs.data.label_files import with_labels_from
 from empirical._inputs.data.sentences import read_sentences
 from empirical._inputs.data.source import Provenance, Source
 from empirical._inputs.model.architectures import ARCHITECTURES
-from empirical._inputs.model.encoders import fitted_spellings
-from empirical._inputs.model.foreign import fitted_columns
+from empirical._inputs.model.fitted import fitted_columns, fitted_spellings
 from empirical._inputs.model.hub import HubClassifier
 from empirical._inputs.model.loading import load_with_notes
 from empirical._inputs.model.tokens import has_tokenizer

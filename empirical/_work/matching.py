@@ -20,7 +20,8 @@ from empirical._inputs.data.source import (
 )
 from empirical._inputs.model.adapter import Adapted, ModelOptions, adapt
 from empirical._inputs.model.calling import ShapeMismatchError
-from empirical._inputs.model.foreign import Decoder, OnnxModel, fitted_columns, is_estimator
+from empirical._inputs.model.fitted import fitted_columns
+from empirical._inputs.model.foreign import Decoder, OnnxModel, is_estimator
 from empirical._inputs.model.trees import reads_codes, tree_columns
 from empirical._work.first_pass import CHUNK_ELEMENTS, are_finite
 

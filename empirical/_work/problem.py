@@ -16,7 +16,8 @@ from empirical._inputs.coded import with_coded_columns
 from empirical._inputs.data.source import Source, as_array, as_source, refuse_text
 from empirical._inputs.model.adapter import ModelOptions
 from empirical._inputs.model.classifier import Classifier
-from empirical._inputs.model.foreign import OnnxModel, fitted_columns, is_estimator
+from empirical._inputs.model.fitted import fitted_columns
+from empirical._inputs.model.foreign import OnnxModel, is_estimator
 from empirical._inputs.model.trees import is_booster
 from empirical._inputs.noise_fit import FittedNoise
 from empirical._inputs.normalisation import matched_by_name

@@ -139,6 +139,19 @@ def test_categories_reach_the_model_as_they_were_fitted(certify, kinds, columns)
     assert flags.read(model).categories["kind"].tolist() == list(kinds)
 
 
+@pytest.mark.parametrize("file", ["table.csv", "table.parquet"])
+def test_a_column_of_true_false_and_blanks(certify, file):
+    table = pd.DataFrame({"size": np.repeat([0.5, 1.5], 9), "vip": [True, False, np.nan] * 6})
+    parts = make_column_transformer((OneHotEncoder(), ["vip"]), remainder="passthrough")
+    model = make_pipeline(parts, LogisticRegression()).fit(table, labels := [0, 1, 2] * 6)
+    joblib.dump(model, "model.joblib")
+    table.assign(label=labels).to_csv("table.csv", index=False)
+    table.assign(label=labels).to_parquet("table.parquet")
+    found, said = certify("model.joblib", file, "--trust", "--points", "0:3")
+    assert found.table["status"].tolist() == ["ok"] * 3
+    assert "stay fixed: 'vip'" in said
+
+
 @pytest.mark.parametrize(
     ("text", "options"),
     [

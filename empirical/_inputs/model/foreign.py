@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from empirical._errors import InputError, brief, import_extra
+from empirical._inputs.model.fitted import fitted_columns, object_columns
 from empirical._inputs.model.outputs import Output
 from empirical._inputs.model.returned import NoScoresError
 from empirical._inputs.model.trees import tree_columns
@@ -32,11 +33,6 @@ def is_estimator(model: Any) -> bool:
     )
 
 
-def fitted_columns(estimator: Any) -> list[str]:
-    """The names of the columns on which it was fitted, if it has any."""
-    return [str(name) for name in getattr(estimator, "feature_names_in_", ())]
-
-
 class ScikitModel:
     """A fitted scikit-learn classifier. A call gives its decisions, as class numbers."""
 
@@ -52,6 +48,7 @@ class ScikitModel:
         self.estimator, self.decode = estimator, decode
         self.classes = np.asarray(estimator.classes_).tolist()
         self.columns = fitted_columns(estimator) or tree_columns(estimator)
+        self.objects = object_columns(estimator)
         outputs: dict[str, Output] = {
             "decision_function": "logits",
             "predict_proba": "probabilities",
@@ -69,8 +66,14 @@ class ScikitModel:
         """The points in the form on which the estimator was fitted."""
         if self.decode:
             frame = self.decode(inputs)
-            return frame.set_axis(self.columns, axis=1) if self.columns else frame.to_numpy()
-        return pd.DataFrame(inputs, columns=self.columns) if self.columns else inputs
+            if not self.columns:
+                return frame.to_numpy()
+            frame = frame.set_axis(self.columns, axis=1)
+        elif self.columns:
+            frame = pd.DataFrame(inputs, columns=self.columns)
+        else:
+            return inputs
+        return frame.astype(dict.fromkeys(self.objects, object)) if self.objects else frame
 
     def _ask(self, method: str, inputs: np.ndarray) -> np.ndarray:
         return getattr(self.estimator, method)(self.table(inputs))

@@ -15,7 +15,8 @@ from empirical._inputs.data.source import are_in_place, listed, places_of, warn_
 from empirical._inputs.model.adapter import adapt
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import flush_tiny_weights, private_copy
-from empirical._inputs.model.foreign import Decoder, fitted_columns
+from empirical._inputs.model.fitted import fitted_columns
+from empirical._inputs.model.foreign import Decoder
 from empirical._inputs.model.weight_use import check_parameters_read
 from empirical._work.fingerprint import identity_of
 from empirical._work.runner import Runner

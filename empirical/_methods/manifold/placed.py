@@ -12,7 +12,7 @@ from empirical._engine.arrays import blocks
 from empirical._engine.devices import there_or_on_cpu, with_float64
 from empirical._errors import InputError
 from empirical._inputs.data.source import are_in_place, listed, places_of, warn_if_reordered
-from empirical._inputs.model.foreign import fitted_columns
+from empirical._inputs.model.fitted import fitted_columns
 from empirical._methods.manifold.autoencoder import geometry_of
 from empirical._methods.manifold.geometry import ExactGeometry, Geometry
 from empirical._methods.manifold.regions import Spots

@@ -1,4 +1,4 @@
-"""The texts that the encoders within a scikit-learn model know as categories."""
+"""What a fitted scikit-learn model states about its columns and their categories."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,8 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from empirical._inputs.model.foreign import fitted_columns
 from empirical._inputs.model.trees import members_of
+
+
+def fitted_columns(estimator: Any) -> list[str]:
+    """The names of the columns on which it was fitted, if it has any."""
+    return [str(name) for name in getattr(estimator, "feature_names_in_", ())]
+
+
+def object_columns(model: Any) -> list[str]:
+    """Those that held True, False and blanks as objects. Their encoder refuses them as floats."""
+    names = fitted_columns(model)
+    return [
+        name
+        for name, values in _categories(model, names)
+        if name in names and pd.api.types.infer_dtype(values) == "boolean" and pd.isna(values).any()
+    ]
 
 
 def fitted_spellings(model: Any) -> dict[str, dict[str, str]]:
