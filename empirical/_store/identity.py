@@ -10,7 +10,7 @@ import numpy as np
 from empirical._errors import InputError
 
 Record = Mapping[str, Any]
-_FIRST_CLASSES = 4
+FIRST_CLASSES = 4
 """How many classes a model's identity covers if it lacks ``every_class``."""
 
 
@@ -70,7 +70,7 @@ def same_identity(stored: Record, wanted: Record) -> bool:
     """The same weights, and the same responses up to rounding."""
     old, new = np.array(stored["responses"]), np.array(wanted["responses"])
     if not stored.get("every_class"):
-        new = new[:, :_FIRST_CLASSES]
+        new = new[:, :FIRST_CLASSES]
     return stored["digest"] == wanted["digest"] and bool(agreeing(old, new).all())
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from empirical._errors import InputError
 from empirical._inputs.bounds import bounds_record
 from empirical._inputs.features import given_shape
 from empirical._inputs.model.classifier import Classifier
+from empirical._inputs.model.foreign import ScikitModel
+from empirical._store.identity import FIRST_CLASSES
 from empirical._work.problem import Problem
 from heattheory._version import VERSION
 
@@ -53,6 +56,9 @@ def identity_of(problem: Problem, stored: dict[str, Any] | None = None) -> dict[
     first = np.nan_to_num(problem.point(0))
     mean, spread = stored["probe"] if stored else (float(first.mean()), float(first.std()) or 1.0)
     points = probes(problem.dim, mean, spread)
+    if stored and (scorer := _former_scorer(problem.classifier, stored)):
+        responses = [row[:FIRST_CLASSES] for row in responses_at(scorer, points)]
+        return {"probe": [mean, spread], "digest": None, "responses": responses}
     if not (keys := problem.source.category_keys):
         return {"probe": [mean, spread]} | identity_at(problem.model, problem.classifier, points)
 
@@ -80,6 +86,15 @@ def identity_of(problem: Problem, stored: dict[str, Any] | None = None) -> dict[
     if stored and np.shape(stored["responses"]) == np.shape(found := identity["responses"]):
         identity["responses"] = np.where(is_lacking[:, None], stored["responses"], found).tolist()
     return {"probe": [mean, spread], "categories": wanted} | identity
+
+
+def _former_scorer(classifier: Classifier, stored: dict[str, Any]) -> Classifier | None:
+    """The first release knew an SVC by its scores, which differ from its votes only at ties."""
+    forward = classifier.forward
+    is_by_scores = not stored.get("every_class") and len(stored["responses"][0]) > 1
+    if is_by_scores and isinstance(forward.model, ScikitModel) and forward.model.votes:
+        return replace(classifier, forward=replace(forward, method="decision_function"))
+    return None
 
 
 def points_digest(problem: Problem, *more: np.ndarray) -> str:

@@ -6,11 +6,13 @@ import os
 import shutil
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.svm import SVC
 
 import empirical
 from empirical import InputError
@@ -137,6 +139,21 @@ def test_a_released_run_is_extended_and_says_which_estimator_made_each_row(plane
     assert list(table["estimator"]) == [1, 2]
     old = table.iloc[0]
     assert np.log(old["tau_high"] / old["tau"]) == pytest.approx(1.96 * old["tau_se"] / old["tau"])
+
+
+def test_a_released_run_that_knew_an_svc_by_its_scores_is_extended(tmp_path):
+    points = np.random.default_rng(0).normal(size=(60, 3))
+    model, other = (SVC(C=each).fit(points, points.argmax(1)) for each in (1, 9))
+    run = partial(empirical.measure, out=tmp_path, radius=2, max_evaluations=300)
+    run(model, points[:1], scores="decision_function")
+    with pytest.raises(InputError, match="the model or its weights differ"):
+        run(model, points[:2])
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    del manifest["model"]["every_class"]
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    assert [len(run(model, points[:count]).table) for count in (2, 3)] == [2, 3]
+    with pytest.raises(InputError, match="the model or its weights differ"):
+        run(other, points[:4])
 
 
 def test_newer_and_damaged_runs_are_explained(tmp_path):
