@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from empirical._engine.arrays import evenly_spaced
 from empirical._errors import MeasurementWarning
 from empirical._inputs.data.source import Source
 from empirical._inputs.model.adapter import ModelOptions
@@ -37,10 +38,10 @@ def scaled_for(source: Source, model: Any, options: ModelOptions) -> Source:
     elif _scales_its_inputs(model) and not any(given.values()):
         scales, reason = False, ", because the model scales them itself"
     elif is_estimator(model) and not any(given.values()):
-        response = _response_in_unit_range(ScikitModel(model), source)
+        response, decides = _response_in_unit_range(ScikitModel(model), source)
         scales, reason = response >= 1, ", which is how the model seems to have been fitted"
         # Any model may have large weights, so only a flat response is beyond doubt.
-        is_doubtful = response > _FLAT
+        is_doubtful = response > _FLAT or decides
     else:
         scales, reason = True, ""
     kind = "bytes" if source.full_scale == 255 else "16-bit pixels"
@@ -87,15 +88,23 @@ def _as_bytes(source: Source) -> Source:
     return replace(source, divisor=1).noting([note])
 
 
-def _response_in_unit_range(model: ScikitModel, source: Source) -> float:
-    """The range of its logits in [0, 1], where points look alike to a model fitted on bytes."""
+def _response_in_unit_range(model: ScikitModel, source: Source) -> tuple[float, bool]:
+    """The range of its logits in [0, 1], and whether its decision changes there.
+
+    Such points look alike to a model that was fitted on bytes.
+    """
     with suppress(Exception):  # The check of the model explains any failure.
-        rows = source.points(np.arange(min(source.count, 16)))
+        rows = source.points(evenly_spaced(source.count, 16))
         rows = rows.reshape(len(rows), -1).astype(float)
         others = rows.max() * (np.random.default_rng(0).random((32, rows.shape[1])) < 0.5)
         points = np.vstack([rows, 0 * rows[:1], others])
+
+        def spread(ask: Any, scale: int = 1) -> float:
+            return float(np.ptp(ask(scale * points), axis=0).max())
+
         if "predict_proba" in model.outputs:
-            return 4 * float(np.ptp(model.predict_proba(points), axis=0).max())
-        ask = model.decision_function if model.outputs else model
-        return float(np.ptp(ask(points), axis=0).max())
-    return 0.0
+            # Some models' probabilities, such as AdaBoost's, are close together on any scale.
+            reach = max(spread(model.predict_proba, scale) for scale in (1, source.full_scale))
+            return 4 * spread(model.predict_proba) / reach, spread(model) > 0
+        return spread(model.decision_function if model.outputs else model), spread(model) > 0
+    return 0.0, False

@@ -1,15 +1,19 @@
 """Find the form in which a model takes the data: the order of columns, a table or an array."""
 
+import warnings
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.stats import binom
 
 from empirical._engine.arrays import evenly_spaced
-from empirical._errors import InputError
+from empirical._errors import InputError, MeasurementWarning
 from empirical._inputs.bounds import fitted_bounds
+from empirical._inputs.data.labels import encode_labels
 from empirical._inputs.data.source import (
     LARGEST_DIMENSION,
     Source,
@@ -20,8 +24,10 @@ from empirical._inputs.data.source import (
 )
 from empirical._inputs.model.adapter import Adapted, ModelOptions, adapt
 from empirical._inputs.model.calling import ShapeMismatchError
+from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.fitted import fitted_columns
 from empirical._inputs.model.foreign import Decoder, OnnxModel, is_estimator
+from empirical._inputs.model.returned import NoScoresError
 from empirical._inputs.model.trees import reads_codes, tree_columns
 from empirical._work.first_pass import CHUNK_ELEMENTS, are_finite
 
@@ -37,6 +43,39 @@ def in_fitted_order(source: Source, model: Any) -> Source:
 
 
 def adapt_to_data(
+    model: Any, source: Source, labels: Any, options: ModelOptions
+) -> tuple[Source, Adapted]:
+    """If one output has several columns and others do not, the labels can show it is the scores."""
+    try:
+        return _adapt_in_any_form(model, source, labels, options)
+    except NoScoresError as error:
+        if options.scores or not error.widest:
+            raise
+        with suppress(InputError):
+            found = _adapt_in_any_form(model, source, labels, replace(options, scores=error.widest))
+            labelled = found[0] if labels is None else found[0].with_labels(labels)
+            if _labels_bear_out(found[1].classifier, labelled):
+                warnings.warn(
+                    f"Of the model's outputs, {error.widest!r} is measured, because it suits the "
+                    "labels. Name the one that holds the scores with scores= (--scores).",
+                    MeasurementWarning,
+                    stacklevel=4,
+                )
+                return found
+        raise
+
+
+def _labels_bear_out(classifier: Classifier, source: Source) -> bool:
+    """A single score cannot tell three classes apart. With two, the scores must beat a coin."""
+    if source.read_labels is None:
+        return False
+    rows, count = evenly_spaced(source.count, 64), classifier.convention.class_count
+    codes = encode_labels(source.read_labels(rows), rows, source.classes, count)[0]
+    predicted = classifier.predict(classifier.points(source.points(rows))).cpu().numpy()
+    return len(set(codes)) > 2 or binom.cdf((codes != predicted).sum(), len(rows), 0.5) < 0.01
+
+
+def _adapt_in_any_form(
     model: Any, source: Source, labels: Any, options: ModelOptions
 ) -> tuple[Source, Adapted]:
     """A function of a table may want a DataFrame or an array. With text, the first is likelier."""

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 from onnx import TensorProto, helper, numpy_helper
-from sklearn.ensemble import BaggingClassifier
+from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multioutput import MultiOutputClassifier
@@ -121,6 +121,46 @@ def test_module_with_a_predict_of_its_own(plane, kind):
 
     model = Net(nn.Dropout(), plane.module())
     assert "moved threshold" in notes_of(model, plane.points, plane.scores - 0.1, plane.labels)
+
+
+def test_a_predict_that_prepares_its_inputs_is_measured_only_on_request(plane):
+    class Net(nn.Sequential):
+        def predict(self, x):
+            return self(x - 0.05).argmax(dim=1)
+
+    model = Net(plane.module())
+    with pytest.warns(MeasurementWarning, match="forward is measured"):
+        notes_of(model, plane.points, plane.scores)
+    moved = plane.scores - 0.05 * plane.weight.sum()
+    notes_of(model, plane.points, moved, output="labels", rtol=0.1)
+
+
+def test_a_module_s_own_rule_is_measured_with_a_warning():
+    class Net(nn.Linear):
+        def predict(self, x):
+            return (self(x).sum(1) * 0 + x[:, 0].abs() > 1).long()
+
+    torch.manual_seed(0)
+    with pytest.warns(MeasurementWarning, match="the decision is measured"):
+        notes_of(Net(2, 2), np.float32([[0.5, 2], [-1.25, -2]]), [0.5, 0.25], rtol=0.03)
+
+
+@pytest.mark.parametrize("extra", [lambda x: x.norm(dim=1), lambda x: (x, x)])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_labels_show_that_the_one_wide_output_holds_the_scores(rows, extra, classes):
+    points = rows[0][:12]
+    ranked = np.sort(points[:, :classes])
+    expected, labels = (ranked[:, -1] - ranked[:, -2]) / 2**0.5, points[:, :classes].argmax(1)
+    with pytest.warns(MeasurementWarning, match="'0' is measured"):
+        notes_of(lambda x: (x[:, :classes], extra(x)), points, expected, labels)
+
+
+@pytest.mark.parametrize("has_labels", [True, False])
+def test_features_beside_one_logit_are_not_taken_for_scores(rows, has_labels):
+    points = rows[0][:40]
+    labels = points.sum(1) > 0 if has_labels else None
+    with pytest.raises(InputError, match="More than one could be its scores"):
+        empirical.boundary_distance(lambda x: (x, x.sum(1)), points, labels)
 
 
 @pytest.mark.parametrize(
@@ -353,8 +393,17 @@ def test_bytes_are_scaled_as_a_scikit_learn_model_was_fitted(kind):
         notes_of(kind().fit(BYTES / 255, classes), BYTES[200:201], [72.5 / 255], [True], rtol=0.03)
 
 
-def test_bytes_for_a_model_that_leaves_their_scale_in_doubt():
-    model = LogisticRegression(C=0.01).fit(BYTES / 255, BYTES[:, 0] > 127)
+def test_bytes_are_scaled_for_a_model_whose_probabilities_are_always_close():
+    classes = BYTES[:, 0] // 26
+    model = AdaBoostClassifier(random_state=0).fit(BYTES / 255, classes)
+    with pytest.warns(MeasurementWarning, match="scale_bytes=False"):
+        problem = prepare(model, BYTES, model.predict(BYTES / 255), {})
+    assert problem.accuracy == 1
+
+
+@pytest.mark.parametrize("strength", [0.01, 0.001])
+def test_bytes_for_a_model_that_leaves_their_scale_in_doubt(strength):
+    model = LogisticRegression(C=strength).fit(BYTES / 255, BYTES[:, 0] > 127)
     with pytest.warns(MeasurementWarning, match="scale_bytes=True"):
         empirical.boundary_distance(model, BYTES[200:201], steps=2)
     notes_of(model, BYTES[200:201], [72.5 / 255], [True], scale_bytes=True)

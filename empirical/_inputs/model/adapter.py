@@ -132,7 +132,8 @@ def _adapt_on(
             "and raises ψ; pass it in float32 if you can."
         )
     has_stated_score = classifier.convention.columns == 1 and options.output is not None
-    for caution in cautions_for(model, forward.model_shape, has_stated_score):
+    of_hub = cautions_for(model, forward.model_shape, has_stated_score)
+    for caution in (*offer.cautions, *reading.cautions, *of_hub):
         reading.notes.append(caution)
         _warn(caution)
     speed_ups = speed_up(classifier, *near)

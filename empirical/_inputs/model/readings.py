@@ -1,7 +1,7 @@
 """Choose which of a model's outputs to measure, and learn what it means."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
@@ -26,6 +26,11 @@ from empirical._inputs.model.outputs import (
 from empirical._inputs.model.probes import Probes, find_crossings, probe, values_of
 from empirical._inputs.model.returned import name_of
 
+_PREPARES = (
+    "The module's predict method changes the inputs before the first layer, so forward is measured "
+    "instead. If the data are meant for predict, pass output='labels' (--output labels)."
+)
+
 
 @dataclass
 class Reading:
@@ -33,6 +38,8 @@ class Reading:
     near: Probes
     classes: list[Any] | None = None
     notes: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+    """Notes that are warnings too."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,7 @@ class Offer:
     """Whether it has several outputs, so that the notes must name the one that is measured."""
     doubt: InputError | None = None
     """What to raise if an unnamed column of labels proves not to be the decision."""
+    cautions: Sequence[str] = ()
 
 
 def offer_of(
@@ -65,9 +73,12 @@ def offer_of(
     arrays = outputs_of(forward, points)
     stated = returned.decision_places(arrays)
     deciders = [replace(forward, place=place) for place in stated]
-    doubt = None
+    doubt, cautions = None, []
     if not (stated and returned.is_named_as_decision(stated[0])):
-        if method := _predict_method(forward, points):
+        method = _predict_method(forward, points)
+        if method and output != "labels" and _prepares_inputs(method, forward, points):
+            method, cautions = None, [_PREPARES]
+        if method:
             stated, deciders = [], [method]
         elif stated:
             doubt = returned.unclear(arrays, "They do not agree on its decision.")
@@ -82,7 +93,7 @@ def offer_of(
     if deciders and output == "labels":
         return Offer({}, deciders)
     scorers = {name_of(place): (replace(forward, place=place), output) for place in places}
-    return Offer(scorers, deciders, len(arrays) > 1, doubt)
+    return Offer(scorers, deciders, len(arrays) > 1, doubt, cautions)
 
 
 def _predict_method(forward: Forward, points: torch.Tensor) -> Forward | None:
@@ -102,6 +113,26 @@ def _predict_method(forward: Forward, points: torch.Tensor) -> Forward | None:
             if returned.holds_labels(arrays[place]):
                 return replace(trial, place=place)
     return None
+
+
+def _prepares_inputs(method: Forward, forward: Forward, points: torch.Tensor) -> bool:
+    """Whether a module's first layer gets other values from this method than from ``forward``."""
+    if not isinstance(module := method.model, torch.nn.Module):
+        return False
+    seen: list[torch.Tensor] = []
+    # A scripted module takes no hooks, and one that does its own arithmetic may call no layer.
+    with suppress(RuntimeError, AttributeError, IndexError), ExitStack() as hooks:
+        for layer in (each for each in module.modules() if list(each.parameters(recurse=False))):
+            hooks.enter_context(layer.register_forward_pre_hook(lambda _, got: seen.extend(got)))
+        summaries = []
+        for way in (method, replace(forward, model=module)):
+            seen.clear()
+            module.eval()
+            outputs_of(way, points[-1:])
+            values = seen[0].cpu().double()  # The two may send batches of different sizes.
+            summaries.append(torch.stack([values.min(), values.mean(), values.max()]))
+        return not summaries[0].allclose(summaries[1], rtol=1e-4, atol=1e-6)
+    return False
 
 
 def choose_reading(
@@ -148,7 +179,9 @@ def choose_reading(
         return reading
     if offer.doubt:
         raise offer.doubt
-    decider.notes.append(
+    # The user who passes a callable model may well mean what a call of it returns.
+    is_surprising = decider.classifier.forward.method == "predict"
+    (decider.cautions if is_surprising else decider.notes).append(
         "The model's scores do not give its own decision everywhere, so the decision is measured. "
         f"To measure the scores, pass scores={next(iter(offer.scorers))!r} (--scores)."
     )

@@ -28,6 +28,9 @@ _DECISION_WORDS = ("label", "class", "pred", "decision", "indices", "argmax")
 class NoScoresError(InputError):
     """The model ran, but what it returned does not say what it decides."""
 
+    widest: str | None = None
+    """The one output at the top level that has several real columns, if there is just one."""
+
 
 def name_of(place: Place) -> str:
     return ".".join(place) or "0"
@@ -116,10 +119,13 @@ def unclear(arrays: dict[Place, Scores], problem: str) -> InputError:
     listed = ", ".join(
         f"{name_of(place)!r} of shape {tuple(array.shape)}" for place, array in arrays.items()
     )
-    return NoScoresError(
+    error = NoScoresError(
         f"The model returns these outputs: {listed}. {problem} Name the one to measure with "
         "scores= (--scores)."
     )
+    wide = [p for p, array in arrays.items() if len(p) == 1 < array.shape[1] and is_real(array)]
+    error.widest = name_of(wide[0]) if len(wide) == 1 else None
+    return error
 
 
 def is_real(array: Scores) -> bool:
