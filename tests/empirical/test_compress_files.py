@@ -192,6 +192,15 @@ def test_the_command_resumes_and_measure_loads_its_file(
     assert as_text(out) == first
 
 
+def test_transposed_weights_are_pruned_like_their_contiguous_copy():
+    torch.manual_seed(0)
+    plain, points = nn.Sequential(nn.Linear(4, 6)), torch.randn(20, 4)
+    transposed = copy.deepcopy(plain)
+    transposed[0].weight = nn.Parameter(plain[0].weight.T.contiguous().T)
+    first, second = (compress(each, points, keep=0.5).model for each in (plain, transposed))
+    torch.testing.assert_close(first(points), second(points))
+
+
 def test_an_unfinished_folder_is_named(tmp_path):
     with pytest.raises(empirical.InputError, match="no finished compression"):
         sections(tmp_path)

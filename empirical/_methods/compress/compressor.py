@@ -99,7 +99,7 @@ class Compressor:
         # On a further copy, since a call may fill a cache that every compressed copy would inherit.
         setting.check_weights(setting.calling(setting.network()))
         self.matrices: Matrices = {
-            name: self.network.get_parameter(key).flatten(1).cpu().double().numpy()
+            name: self.network.get_parameter(key).flatten(1).contiguous().cpu().double().numpy()
             for name, key in self._keys.items()
         }
         # As the user holds them: each shared tensor once, in its own precision.
