@@ -35,5 +35,5 @@ def command(
         groups.setdefault(name, []).extend(members.split(",") if grouped else [run])
     found = compare(groups)
     print(found.to_latex() if latex else found.to_markdown() if markdown else found.summary())
-    if latex or markdown:  # Apart from the table, which is usually sent to a file.
+    if found.notes and (latex or markdown):  # Apart from the table, which often goes to a file.
         print(*found.notes, sep="\n", file=sys.stderr)

@@ -121,7 +121,8 @@ def compare(runs: Any) -> Comparison:
                 f"right, only some runs have a value of {' or '.join(named)}. The models may "
                 "differ most at those points, so that ratio does not say which is more robust."
             )
-    in_words = tuple(verdicts(table, baseline, _can_be_ranked(every), one_sided))
+    ranked = [name for name, group in others if _can_be_ranked(first + group)]
+    in_words = tuple(verdicts(table, baseline, ranked, one_sided))
     return Comparison(table, values, baseline, at, tuple(notes), in_words)
 
 
@@ -328,7 +329,8 @@ def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Ite
     if not _differ(runs, "noise") and (doubt := _doubt_about_noise(runs)):
         yield f"{doubt}, so the ratios do not say which model is more robust."
     stepped = [run.table["steps"][run.table["status"] == Status.OK].notna().mean() for run in runs]
-    if np.ptp(stepped) > _ALIKE_IN_STEPS and not _differ(runs, "steps"):
+    shares = pd.Series(stepped)  # A run with no valid point has none, and is skipped.
+    if shares.max() - shares.min() > _ALIKE_IN_STEPS and not _differ(runs, "steps"):
         yield (
             "Some runs followed their paths in steps at more points than the others, because of "
             "plateaus, abrupt margins or method='plain'. There ψ and its ratios can read a tenth "
