@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, cast
@@ -245,8 +245,6 @@ class InputFlags(MachineFlags):
     def load(self) -> Inputs:
         network, notes = load_with_notes(self.model, self.weights, self.trust)
         source = self.read(network).noting(notes)
-        if self.labels is not None:
-            source = with_labels_from(self.labels, source, self._reading(network))
         if self.predicted:
             source = source.without_labels()
         self._warn_of_idle_flags(source)
@@ -261,12 +259,27 @@ class InputFlags(MachineFlags):
             return Inputs(network, source, None)
         return Inputs(network, _with_all_classes(source).only(positions), positions)
 
-    def read(self, network: Any) -> Source:
-        """All the points of DATA, with any labels that it holds itself."""
+    def read(self, network: Any, *, with_label_file: bool = True) -> Source:
+        """All the points of DATA. With --labels, --label-column may belong to either file."""
         options = self._reading(network)
-        if self.labels is not None and self.data.suffix.lower() not in TABLE_SUFFIXES:
-            # The option names a column of the labels' file.
-            options = replace(options, table=replace(options.table, label_column=None))
+        if self.labels is None:
+            return self._read_data(network, options)
+        unnamed = replace(options, table=replace(options.table, label_column=None))
+        source = None
+        if self.label_column and self.data.suffix.lower() in TABLE_SUFFIXES:
+            with suppress(InputError):  # Any other fault shows again below.
+                source = self._read_data(network, options)
+        is_in_data, source = source is not None, source or self._read_data(network, unnamed)
+        if not with_label_file:
+            return source
+        try:
+            return with_labels_from(self.labels, source, options)
+        except InputError:
+            if not is_in_data:
+                raise
+        return with_labels_from(self.labels, source, unnamed)
+
+    def _read_data(self, network: Any, options: ReadOptions) -> Source:
         if has_tokenizer(network):
             source = read_sentences(self.data, options.table)
         else:
@@ -283,7 +296,6 @@ class InputFlags(MachineFlags):
             parse_names(self.columns) or (),
             self.header,
             fitted_spellings(network),
-            has_other_labels=self.labels is not None,
         )
         split = one_of("--split", self.split, ("test", "train"))
         return ReadOptions(split, self.trust, table, framing_for(network, self.image_size))

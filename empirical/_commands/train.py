@@ -1,6 +1,6 @@
 """``heattheory train``."""
 
-from contextlib import suppress
+import warnings
 from pathlib import Path
 from typing import Annotated, cast, get_args
 
@@ -11,12 +11,13 @@ from typer import Argument, Option
 from empirical._commands.inputs import MachineFlags, Trust, framing_for, option
 from empirical._commands.plain import plain_command
 from empirical._engine.devices import choose_device
-from empirical._errors import InputError
+from empirical._errors import InputError, MeasurementWarning
 from empirical._inputs.data.benchmark_sets import read_official_folder
 from empirical._inputs.data.files import ReadOptions, read_data
 from empirical._inputs.data.source import Source
 from empirical._inputs.model.architectures import ARCHITECTURES
 from empirical._inputs.model.loading import load_model, load_with_notes
+from empirical._inputs.model.outputs import label_names
 from empirical._methods.train.data import Examples, Names, fitted_to, in_memory, planar_set
 from empirical._methods.train.regimes import Regime
 from empirical._methods.train.training import network_for, train
@@ -143,7 +144,20 @@ def _data(
     training, names = held(source := read(data, "train"), data)
     if test or (data.is_dir() and read_official_folder(data, "test")):
         return training, held(read(test or data, "test"), test or data, names)[0]
-    with suppress(InputError):  # The test split may be missing, or have no labels.
+    try:
         if source.is_split("train") and (testing := read(data, "test")).is_split("test"):
-            return training, held(testing, data, names)[0]
+            if not _are_placeholders(testing, source):
+                return training, held(testing, data, names)[0]
+            raise InputError("Its points have no label that a training point has.")
+    except InputError as error:
+        warnings.warn(f"No test split is used. {error}", MeasurementWarning, stacklevel=2)
     return training, None
+
+
+def _are_placeholders(testing: Source, training: Source) -> bool:
+    """A test split whose labels are withheld may have -1 or a folder called unknown instead."""
+    first, second = (
+        set(label_names(each.read_labels(np.arange(each.count))) if each.read_labels else ())
+        for each in (testing, training)
+    )
+    return first.isdisjoint(second)

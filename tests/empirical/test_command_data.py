@@ -9,17 +9,19 @@ import pytest
 import scipy.io
 from PIL import Image
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import empirical
 from empirical._commands.inputs import InputFlags
 from empirical._inputs.data.columns import TableOptions
 from empirical._inputs.data.files import ReadOptions, read_data
 from empirical._inputs.data.sentences import read_sentences
+from empirical._inputs.model.fitted import fitted_spellings
 
 MODELS = """
 def colour(x): return 10 * x.flatten(2).mean(2)  # red, green, blue
@@ -139,6 +141,38 @@ def test_categories_reach_the_model_as_they_were_fitted(certify, kinds, columns)
     assert flags.read(model).categories["kind"].tolist() == list(kinds)
 
 
+class Opaque(FunctionTransformer):
+    def get_feature_names_out(self):
+        raise NotImplementedError
+
+
+def encoding(columns):
+    return make_column_transformer((OneHotEncoder(handle_unknown="ignore"), columns))
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [encoding(pd.Series([False, True], ["size", "kind"])), LogisticRegression()],
+        [make_union(encoding(["kind"])), LogisticRegression()],
+        [FunctionTransformer(), encoding(["kind"]), LogisticRegression()],
+        [Opaque(), encoding([1]), Opaque(accept_sparse=True), LogisticRegression()],
+        [HistGradientBoostingClassifier(categorical_features=["kind"], max_iter=1)],
+    ],
+)
+def test_spellings_are_found_wherever_the_encoder_is(steps):
+    table = pd.DataFrame({"size": np.arange(6.0), "kind": [" a", "b", "b "] * 2})
+    model = make_pipeline(*steps).fit(table, [0, 1] * 3)
+    assert fitted_spellings(model) == {"kind": {"a": " a", "b": "b"}}
+
+
+def test_numbers_that_a_step_sorts_into_categories_stay_numbers(tmp_path):
+    (file := tmp_path / "t.csv").write_text("age\n1\n25\n37\n")
+    options = TableOptions(features=["age"], spellings={"age": {"1": "1", "2": "2"}})
+    source = read_data(file, ReadOptions(table=options))
+    assert source.points(np.arange(3)).ravel().tolist() == [1, 25, 37]
+
+
 @pytest.mark.parametrize("file", ["table.csv", "table.parquet"])
 def test_a_column_of_true_false_and_blanks(certify, file):
     table = pd.DataFrame({"size": np.repeat([0.5, 1.5], 9), "vip": [True, False, np.nan] * 6})
@@ -159,27 +193,56 @@ def test_a_column_of_true_false_and_blanks(certify, file):
         (",0\n0,1\n1,0\n", []),
         ("0\n1\n0\n", ["--header"]),
         ("id,Outcome\n7,1\n8,0\n", ["--label-column", "Outcome"]),
-        (None, []),
+        ("id|label\n7|1\n8|0\n", []),
+        ("id,label\n7,1\n8,0\n", ["--label-column", "b"]),
+        ("y.parquet", []),
+        ("y.npz", []),
     ],
 )
 def test_labels_as_pandas_saves_them_beside_a_table(certify, text, options):
-    Path("x.csv").write_text("a,b\n1.5,0\n-1.5,0\n")
-    if text:
-        Path(file := "y.csv").write_text(text)
-    else:
-        pd.DataFrame({"label": [1, 0]}).to_parquet(file := "y.parquet")
+    """The model gets both points wrong, so its predictions cannot pass for the labels."""
+    Path("x.csv").write_text("a,b\n-1.5,0\n1.5,0\n")
+    Path("y.csv").write_text(text)
+    pd.DataFrame({"label": [1, 0]}).to_parquet("y.parquet")
+    np.savez("y.npz", y=[1, 0])
+    file = text if text.startswith("y.") else "y.csv"
     found, _ = certify("models.py:first", "x.csv", "--labels", file, "--output", "logits", *options)
     assert found.table["label"].tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("form", ["{}.png", "{}", "images\\{}.png"])
-def test_labels_follow_the_names_of_the_images(certify, form):
+@pytest.mark.parametrize("file", ["y.npz", "y.parquet", "y.csv"])
+def test_a_label_column_that_neither_file_has_is_refused(certify, cli, file):
+    Path("x.csv").write_text("a,b\n-1.5,0\n1.5,0\n")
+    frame = pd.DataFrame({"label": [1, 0], "coarse": [0, 0]})
+    frame.to_parquet("y.parquet")
+    frame.to_csv("y.csv")
+    np.savez("y.npz", **frame)
+    options = ("--labels", file, "--label-column", "fine", "--sigma", 1, "--out", "run")
+    status, said = cli("certify", "models.py:largest", "x.csv", *options)
+    assert (status, file in said) == (2, True), said
+
+
+@pytest.fixture
+def numbered_images(certify):
     Path("images").mkdir()
     for number, colour in zip((1, 2, 10), COLOURS.values(), strict=True):
         Image.new("RGB", (4, 4), colour).save(f"images/{number}.png")
-    table = pd.DataFrame({"file": map(form.format, (1, 2, 10)), "label": range(3)})
-    table.to_csv("y.csv", index=False)
-    found, said = certify("models.py:colour", "images", "--labels", "y.csv")
+
+
+def test_labels_that_miss_an_image_s_name_are_refused(numbered_images, cli):
+    Path("y.csv").write_text("file,label\n1.png,0\n2.png,1\n11.png,2\n")
+    options = ("--labels", "y.csv", "--sigma", 1, "--out", "run")
+    status, said = cli("certify", "models.py:colour", "images", *options)
+    assert (status, "but not '10.png'" in said) == (2, True), said
+
+
+@pytest.mark.parametrize("file", ["y.csv", "y.parquet"])
+@pytest.mark.parametrize("form", ["{}.png", "{}", "images\\{}.png"])
+def test_labels_follow_the_names_of_the_images(certify, numbered_images, form, file):
+    table = pd.DataFrame({"file": map(form.format, (1, 2, 10)), "label": range(3)}, [10, 1, 2])
+    table.to_csv("y.csv")
+    table.to_parquet("y.parquet")
+    found, said = certify("models.py:colour", "images", "--labels", file)
     assert found.table[["label", "status"]].to_numpy().tolist() == [[0, "ok"], [2, "ok"], [1, "ok"]]
     assert "by their names" in said
 
@@ -188,6 +251,8 @@ def test_labels_follow_the_names_of_the_images(certify, form):
 def test_the_folders_of_splits_in_other_spellings(certify, tmp_path, names):
     save_images(tmp_path / "images" / names[0], ["red"])
     save_images(tmp_path / "images" / names[1], COLOURS)
+    save_images(tmp_path / "images" / f"{names[1]}ing", ["blue"])
+    (tmp_path / "images" / names[1] / "notes.txt").symlink_to("lost.txt")
     found, _ = certify("models.py:colour", "images", "--classes", "red,green,blue")
     assert found.table["status"].tolist() == ["ok"] * 3
 
@@ -213,6 +278,8 @@ def test_sentences_with_tabs_are_a_table(tmp_path):
     source, rows = read_sentences(file, TableOptions()), np.arange(2)
     assert source.read(rows).tolist() == ["good food", "bad food"]
     assert source.read_labels(rows).tolist() == ["1", "0"]
+    with pytest.raises(empirical.InputError, match="not a number"):
+        read_sentences(file, TableOptions(columns=["1"]))
 
 
 def test_a_folder_refuses_later_points_on_another_scale(cli, certify):

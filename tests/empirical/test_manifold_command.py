@@ -91,7 +91,9 @@ def test_the_autoencoder_resumes_from_a_checkpoint_in_the_run_s_folder(cli, ring
     assert (status, "has no effect" in printed) == (0, False), printed
     (tmp_path / "b").mkdir()
     checkpoint = (tmp_path / "a/ae.safetensors").rename(tmp_path / "b/ae.safetensors")
+    saved = checkpoint.stat().st_mtime_ns
     assert cli(*ring[1], *more, checkpoint, "--out", tmp_path / "b")[0] == 0
+    assert checkpoint.stat().st_mtime_ns == saved
 
 
 def test_a_run_resumes_and_refuses_another(ring, tmp_path, monkeypatch):

@@ -62,6 +62,32 @@ def test_saved_forms_give_the_clean_table(table, text):
     assert contents(table(text)) == (POINTS, LABELS)
 
 
+@pytest.mark.parametrize(
+    ("header", "labels"),
+    [
+        ("a,b,place", ["1st", "2nd"]),
+        ("a,b,survived", ["True", "False"]),
+        ("X,U,Y", ["1", "0"]),
+        ("2002,2003,kind", ["1st", "2nd"]),
+    ],
+)
+def test_labels_that_look_like_numbers_or_coordinates(table, header, labels):
+    assert contents(table("{}\n1.5,-2000.25,{}\n3,4,{}\n".format(header, *labels))) == (
+        POINTS,
+        labels,
+    )
+
+
+def test_a_first_name_may_begin_with_a_hash(table):
+    source = table("# rooms,area,kind\n1.5,-2000.25,cat\n3,4,dog\n", features=["# rooms", "area"])
+    assert contents(source) == (POINTS, LABELS)
+
+
+def test_years_head_their_columns(table):
+    source = table("id,2002,2003\n1,1.5,-2000.25\n2,3,4\n", columns=["2-3"])
+    assert contents(source)[0] == POINTS
+
+
 @pytest.mark.parametrize("cell", ["", "NaN", "?", "#DIV/0!", "about 5"])
 def test_flaw_in_a_first_row_is_as_in_any_other(table, cell):
     source = table(f"{cell},3.5,1.4\n4.9,3,1.25\n6.3,3.3,6.5\n")

@@ -106,11 +106,13 @@ def test_a_checkpoint_refuses_other_frozen_layers(tmp_path, frozen_first):
         train(not frozen_first)
 
 
-@pytest.mark.parametrize(("more", "used"), [(("x", "y"), "test"), (("x",), "training")])
+@pytest.mark.parametrize(
+    ("more", "used"),
+    [({"y_test": [1, 0]}, "test"), ({}, "training"), ({"y_test": [-1, -1]}, "training")],
+)
 def test_the_command_tests_on_a_file_s_labelled_test_split(cli, tmp_path, more, used):
-    arrays = {"x": np.eye(2, dtype=np.float32), "y": [0, 1]}
-    splits = {f"{name}_test": arrays[name] for name in more}
-    np.savez(tmp_path / "data.npz", x_train=arrays["x"], y_train=arrays["y"], **splits)
+    points = np.eye(2, dtype=np.float32)
+    np.savez(tmp_path / "data.npz", x_train=points, y_train=[0, 1], x_test=points, **more)
     options = ("--out", tmp_path / "net.safetensors", "--epochs", 1, "--attacked", 0)
     assert f"on the {used} data" in cli("train", "mlp20", tmp_path / "data.npz", *options)[1]
 

@@ -107,6 +107,8 @@ def _pick(path: Path, names: Sequence[str], keys: Keys) -> tuple[str, str | None
     others = [name for name in names if name not in (inputs, labels)]
     if inputs is None and len(others) == 1:
         inputs = others.pop()
+    if inputs is None and len(names) == 1:  # Such as a file of labels alone.
+        inputs, labels = names[0], None
     if inputs is None:
         raise InputError(
             f"{path} holds {listed(names)}. Name the inputs with --columns and the labels with "

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,8 +25,6 @@ class TableOptions:
     header: bool | None = None
     spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """By column, how the model spells each text that it knows as a category."""
-    has_other_labels: bool = False
-    """Whether the labels come from another file, whose column ``label_column`` may name."""
 
 
 class Roles(NamedTuple):
@@ -74,17 +73,11 @@ def choose_roles(
     features = features or sorted(named(k, "The model was fitted on it.") for k in options.features)
     rest = [k for k, name in enumerate(names) if name.lower() not in _ROW_NUMBER_NAMES]
     rest = sorted(set(rest) - set(features))
-    label: int | None = None
-    try:
-        if options.label_column is not None:
-            label = chosen(options.label_column, "--label-column")[0]
-    except InputError:
-        if not options.has_other_labels:
-            raise
-    if label is None:
-        # In a table of coordinates x, y, z, the y is no label.
-        spare = [names[k] for k in rest]
-        key = label_key([name for name in spare if name.lower() != "y" or not find_key(spare, "x")])
+    label: int | None
+    if options.label_column is not None:
+        label = chosen(options.label_column, "--label-column")[0]
+    else:
+        key = label_key(_without_coordinate([names[k] for k in rest]))
         loose = rest if features and not options.columns else [k for k in rest if k in texts]
         loose = [k for k in loose if k not in others]
         label = index[key] if key else loose[0] if len(loose) == 1 else None
@@ -111,3 +104,12 @@ def choose_roles(
     if not features:
         raise InputError(f"{path} has no column of numbers beside its labels.")
     return Roles(features, label, notes)
+
+
+def _without_coordinate(names: list[str]) -> list[str]:
+    """In a table of coordinates x, y, z, the y is no label. In X, U, V, Y, the capital Y is."""
+    return [
+        name
+        for before, name in pairwise(["", *names])
+        if not (name == "y" and "x" in names) and (before.lower(), name.lower()) != ("x", "y")
+    ]

@@ -67,7 +67,7 @@ def read_images(path: Path, framing: Framing, split: str = "test") -> Source:
         notes.append(f"Images are resized to {framing.side}×{framing.side}.")
     elif framing.processor:
         notes.append("Images are framed by the model's own processor; --image-size overrides this.")
-    if others := sorted({file.suffix for file in found if not is_image(file)}):
+    if others := sorted({file.suffix for file in found if not is_image(file)} - {""}):
         notes.append(f"Files that end in {listed(others)} are not read as images.")
     if channels == 1 and not (framing.channels or framing.processor):
         notes.append("The images are read with one grey channel.")
@@ -92,7 +92,8 @@ def read_images(path: Path, framing: Framing, split: str = "test") -> Source:
 
 def _split_folder(folder: Path, split: str) -> Path | None:
     """If there are subfolders such as train and test, or Training and Testing."""
-    inner = {each.name.lower().removesuffix("ing"): each for each in sorted(folder.glob("*/"))}
+    folders = sorted(folder.glob("*/"), reverse=True)  # So that test wins over testing.
+    inner = {each.name.lower().removesuffix("ing"): each for each in folders}
     return inner[split] if {"train", "test"} <= inner.keys() else None
 
 
@@ -105,7 +106,7 @@ def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             continue
         if entry.is_dir():
             yield from _files_under(entry, (*above, real))
-        elif not entry.exists():
+        elif not entry.exists() and (is_image(entry) or not entry.suffix):
             raise InputError(f"{entry} is a link to nothing. Mend or remove it.")
         else:
             yield entry

@@ -25,42 +25,46 @@ _BY_POSITION = (
 
 
 def with_labels_from(path: Path, source: Source, options: ReadOptions) -> Source:
-    notes = [f"Labels come from {path.name}."]
+    notes, others = [f"Labels come from {path.name}."], list[list[str]]()
     with reading(path):
         if path.suffix.lower() in TEXT_SUFFIXES:
-            labels, more = _read_lines(path, options.table, source)
+            labels, others, more = _read_lines(path, options.table, source.count)
             notes += more
+        elif path.suffix.lower() == ".parquet":
+            labels, others = _read_frame(path, options.table.label_column)
         elif path.suffix.lower() != ".npy" and ("idx" in path.name or "ubyte" in path.name):
             labels = benchmark_sets.read_idx_array(path)
         else:
-            labels = _read_labels(path, source, options)
-    if source.files and _BY_NAME not in notes:
-        notes.append(_BY_POSITION)
+            labels = _read_array(path, options)
+    if source.files:
+        rows = _rows_of(source.files, others, path)
+        labels = labels if rows is None else labels[rows]
+        notes.append(_BY_POSITION if rows is None else _BY_NAME)
     labelled = source.without_labels().with_labels(labels).noting(notes)
     return replace(labelled, classes=source.classes if _names_hold(source, labels) else None)
 
 
-def _read_labels(path: Path, source: Source, options: ReadOptions) -> np.ndarray:
-    """The named column or array, or else those that the file's reader takes for labels."""
-    suffix, given = path.suffix.lower(), options.table.label_column or ""
-    # If the data are a table, the option may name one of its columns instead.
-    name = (given or None) if source.columns is None else None
-    options = ReadOptions(options.split, options.trust)
-    if suffix == ".parquet":  # `read_parquet` would ask for a column of features too.
-        frame = pd.read_parquet(path)
-        if given and (key := find_key(list(frame), [given.strip().lower()])) is not None:
-            return frame[key].to_numpy()
-        if name:
-            raise InputError(
-                f"{path} has no column {name!r}, only {listed(list(frame))}. Name one."
-            )
-        if frame.shape[1] == 1:
-            return frame.iloc[:, 0].to_numpy()
-    if name and suffix != ".mat":  # MATLAB's labels take their shape from the file's inputs.
+def _read_array(path: Path, options: ReadOptions) -> np.ndarray:
+    """The named array, or else the one that the file's reader takes for labels."""
+    name, options = options.table.label_column, ReadOptions(options.split, options.trust)
+    if name and path.suffix.lower() != ".mat":  # MATLAB's take their shape from the file's inputs.
         held = read_data(path, replace(options, table=TableOptions(columns=[name])))
         return held.read(np.arange(held.count))
     held = read_data(path, replace(options, table=TableOptions(label_column=name)))
     return (held.read_labels or held.read)(np.arange(held.count))
+
+
+def _read_frame(path: Path, wanted: str | None) -> tuple[np.ndarray, list[list[str]]]:
+    """The labels in a Parquet file, and its other columns as text."""
+    frame = pd.read_parquet(path)
+    names = list(frame)
+    key = find_key(names, [wanted.strip().lower()]) if wanted else label_key(names)
+    if key is None and wanted and len(names) > 1:
+        raise InputError(f"{path} has no column {wanted!r}, only {listed(names)}. Name one.")
+    if key is None and len(names) > 1:
+        return _read_array(path, ReadOptions()), []
+    labels = frame.pop(names[0] if key is None else key).to_numpy()
+    return labels, frame.select_dtypes(exclude="floating").astype(str).T.to_numpy().tolist()
 
 
 def _names_hold(source: Source, labels: np.ndarray) -> bool:
@@ -73,9 +77,11 @@ def _names_hold(source: Source, labels: np.ndarray) -> bool:
     return bool((usual == usual.index).all())
 
 
-def _read_lines(path: Path, options: TableOptions, source: Source) -> tuple[np.ndarray, list[str]]:
-    """A text file of labels for these points, under any titles and heading; and notes."""
-    sheet, count = read_sheet(path, ";\t,"), source.count
+def _read_lines(
+    path: Path, options: TableOptions, count: int
+) -> tuple[np.ndarray, list[list[str]], list[str]]:
+    """The labels under any titles and heading of a text file, its other columns, and notes."""
+    sheet = read_sheet(path, ";\t|,")
     sheet = replace(sheet, codes=sheet.codes[:, sheet.codes.any(axis=0)])
     above = len(sheet.codes) - count
     body, top = sheet.codes[max(above, 0) :], sheet.codes[: max(above, 0)]
@@ -103,24 +109,31 @@ def _read_lines(path: Path, options: TableOptions, source: Source) -> tuple[np.n
             "that pandas writes, pass --header."
         )
     if key is None and is_label.any() and not is_pandas_heading:
-        return labels_in(sheet, column), []
+        return labels_in(sheet, column), [], []
     notes = [f"The labels in {path.name} begin on line {sheet.lines[above]}."] if above > 0 else []
     labels = labels_in(sheet.rows(slice(max(above, 0), None)), column)
     if label_key([labels[0]]) and labels[0] not in labels[1:]:
-        return labels[1:], notes
-    for other in (each for k, each in enumerate(body.T) if source.files and k != column):
-        if (rows := _rows_of(source.files, sheet.cells(other))) is not None:
-            return labels[rows], [*notes, _BY_NAME]
-    return labels, notes
+        return labels[1:], [], notes
+    # A column without a heading holds row numbers, which may equal the images' names by chance.
+    others = [sheet.cells(body[:, k]) for k, name in enumerate(heading) if name and k != column]
+    return labels, others, notes
 
 
-def _rows_of(files: Sequence[Path], cells: list[str]) -> np.ndarray | None:
-    """Each file's row, if the cells name exactly these files, with or without their endings."""
-    named = [PureWindowsPath(cell) for cell in cells]
-    paths = [path.with_suffix("") if is_image(path) else path for path in named]
-    for depth in (1, 2):  # Files in different folders may have the same name.
-        given = pd.Index(["/".join(path.parts[-depth:]) for path in paths])
-        wanted = ["/".join(file.with_suffix("").parts[-depth:]) for file in files]
-        if given.is_unique and sorted(given) == sorted(wanted):
-            return given.get_indexer(wanted)
+def _rows_of(files: Sequence[Path], columns: list[list[str]], path: Path) -> np.ndarray | None:
+    """Each file's row, if a column names exactly these files, with or without their endings."""
+    named = [list(map(PureWindowsPath, cells)) for cells in columns]
+    with_endings = [column for column in named if any(map(is_image, column))]
+    for column in with_endings or named:
+        stems = [each.with_suffix("") if is_image(each) else each for each in column]
+        for depth in (1, 2):  # Files in different folders may have the same name.
+            given = pd.Index(["/".join(stem.parts[-depth:]) for stem in stems])
+            wanted = ["/".join(file.with_suffix("").parts[-depth:]) for file in files]
+            if given.is_unique and sorted(given) == sorted(wanted):
+                return given.get_indexer(wanted)
+    for column in with_endings:
+        known = {each.stem for each in column}
+        if 0 < len(lacking := [file.name for file in files if file.stem not in known]) < len(files):
+            raise InputError(
+                f"{path} names some of the images, but not {listed(lacking)}. Give each its row."
+            )
     return None

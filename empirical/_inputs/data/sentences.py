@@ -1,5 +1,6 @@
 """Files of sentences, for a model of text."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ _TEXT_KEYS = ("sentence", "text", "review", "content")
 
 
 def read_sentences(path: Path, options: TableOptions) -> Source:
-    """A .txt file without tabs has one sentence a line. A table has them in a named column."""
+    """A .txt file has one sentence a line, unless most lines have tabs. That makes it a table."""
     if len(options.columns) > 1:
         raise InputError(
             "--columns names several columns, and the model gets one sentence a row. Name one. To "
@@ -58,6 +59,8 @@ def _no_heading(path: Path, wanted: Sequence[str]) -> InputError:
 
 
 def _under_header(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
+    if re.fullmatch(r"-?\d+", wanted[0]):  # A row of data would pass for the header.
+        raise InputError(f"Give --columns the heading of the sentences in {path}, not a number.")
     # Sentences are full of commas and semicolons, so only the header shows the delimiter.
     lines = read_text(path).replace('"', "").split("\n")
     marks = (mark for line in lines for mark in "\t;," if find_key(line.split(mark), wanted))

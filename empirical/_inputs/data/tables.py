@@ -1,5 +1,6 @@
 """Tables with one point a row: CSV and Parquet."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -36,6 +37,14 @@ def read_csv(path: Path, options: TableOptions) -> Source:
     is_text[list(spellings)] = True
     texts = set(np.flatnonzero(is_text | ~sheet.codes.any(axis=0)).tolist())
     features, label, roles = choose_roles(path, names, texts, options, places=places)
+    if label is None and not (options.columns or options.features):
+        # Labels such as 1st or True look like numbers, but may be the only words in the table.
+        is_truth = sheet.texts.str.lower().isin(["true", "false"]).to_numpy(bool)
+        truths = is_truth[sheet.codes[:SAMPLE_ROWS]]
+        lone = np.flatnonzero((words | truths).any(axis=0) & ~(numbers & ~truths).any(axis=0))
+        if len(lone) == 1 < len(features):
+            texts.add(int(lone[0]))
+            features, label, roles = choose_roles(path, names, texts, options, places=places)
     worded = [k for k in features if is_text[k]]
     values = as_numbers(sheet, [k for k in features if k not in worded], options.decimal)
     # NaN stands for a missing value, and infinity for a cell that no model can take.
@@ -81,12 +90,14 @@ def _spellings(
     sheet: Sheet, names: list[str], options: TableOptions
 ) -> dict[int, Mapping[str, str]]:
     """For each column with texts that the model knows as categories, even such as 2 or 3+."""
-    places = places_of(list(options.spellings), names)
-    return {
-        k: known
-        for k, known in zip(places, options.spellings.values(), strict=True)
-        if k is not None and set(sheet.cells(np.unique(sheet.codes[:, k]))) & known.keys() - {""}
-    }
+    found, places = {}, places_of(list(options.spellings), names)
+    for k, known in zip(places, options.spellings.values(), strict=True):
+        codes = np.unique(sheet.codes[:, k]) if k is not None else np.zeros(0, int)
+        is_known = np.isin(sheet.cells(codes), list(known)) & (codes > 0)
+        # Mostly unknown numbers are sorted into the categories by a step before the encoder.
+        if is_known.sum() > (sheet.is_number[codes] & ~is_known).sum():
+            found[k] = known
+    return found
 
 
 def labels_in(sheet: Sheet, column: int) -> np.ndarray:
@@ -116,7 +127,9 @@ def _headed(sheet: Sheet, options: TableOptions) -> tuple[Sheet, list[str], list
         return sheet, names, places, [note] * (options.header is None)
     given = sheet.cells(sheet.codes[0])
     # A first column with no name holds row numbers. numpy writes a header as a comment.
-    names = [given[0].lstrip("# "), *(a or b for a, b in zip(given[1:], names[1:], strict=True))]
+    is_asked_for = given[0] in (*options.features, *options.columns, options.label_column)
+    first = given[0] if is_asked_for else given[0].lstrip("# ")
+    names = [first, *(a or b for a, b in zip(given[1:], names[1:], strict=True))]
     return sheet.rows(slice(1, None)), names, places, []
 
 
@@ -153,6 +166,9 @@ def _has_header(sheet: Sheet, options: TableOptions) -> bool:
     if counted == [str(k) for k in range(len(counted))] and len(counted) > 1:
         below = sheet.codes[1:SAMPLE_ROWS][numbers[1:]]
         return not sheet.matching(r"\d+", below).all() or len(counted) > 2
+    years = [int(cell) for cell in counted if re.fullmatch(r"(19|20)\d\d", cell)]
+    if words[0].any() and len(years) == len(counted) > 1 and set(np.diff(years)) == {1}:
+        return True
     is_numeric = numbers[1:].sum(axis=0) > words[1:].sum(axis=0)
     return bool(2 * words[0, is_numeric].sum() > is_numeric.sum())
 

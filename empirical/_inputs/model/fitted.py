@@ -1,7 +1,6 @@
 """What a fitted scikit-learn model states about its columns and their categories."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -33,8 +32,9 @@ def fitted_spellings(model: Any) -> dict[str, dict[str, str]]:
     """
     spellings: dict[str, dict[str, str]] = {}
     for name, values in _categories(model, fitted_columns(model)):
-        if texts := {value.strip(): str(value) for value in values if isinstance(value, str)}:
-            spellings.setdefault(name, {}).update(texts)
+        # Of "Male" and a stray "Male ", the plain one comes last and wins.
+        if texts := sorted((str(v) for v in values if isinstance(v, str)), key=len, reverse=True):
+            spellings.setdefault(name, {}).update({text.strip(): text for text in texts})
     return spellings
 
 
@@ -46,21 +46,27 @@ def _categories(part: Any, names: list[str]) -> Iterator[tuple[str, np.ndarray]]
     if len(own.get("categories_", ())) == len(names):
         yield from zip(names, part.categories_, strict=True)
     elif isinstance(own.get("steps"), list):
-        with suppress(AttributeError, ValueError):  # A step does not say what it passes on.
-            for step in (step for _, step in part.steps if step not in (None, "passthrough")):
-                yield from _categories(step, names)
+        for step in (step for _, step in part.steps if step not in (None, "passthrough")):
+            names = fitted_columns(step) or names
+            yield from _categories(step, names)
+            try:
                 names = list(step.get_feature_names_out(names))
+            except Exception:  # A user's step may not say what it passes on, and raise anything.
+                names = []
     elif "transformers_" in own:
         for _, member, columns in part.transformers_:
-            yield from _categories(member, _chosen(names, columns))
+            yield from _categories(member, _chosen(fitted_columns(part) or names, columns))
     else:
-        for member in members_of(part):
+        united = [member for _, member in own.get("transformer_list", ())]
+        # Histogram boosting keeps an encoder of its own.
+        for member in (*members_of(part), *united, own.get("_preprocessor")):
             yield from _categories(member, fitted_columns(member))
 
 
 def _chosen(names: list[str], columns: Any) -> list[str]:
     """A ColumnTransformer takes names, positions, masks and slices."""
-    ends = [columns.start, columns.stop] if isinstance(columns, slice) else np.ravel(columns)
     every = pd.Series(names, index=names)
+    is_slice = isinstance(columns, slice)
+    ends = [columns.start, columns.stop] if is_slice else np.ravel(columns).tolist()
     by_name = any(isinstance(end, str) for end in ends)
-    return np.ravel((every.loc if by_name else every.iloc)[columns]).tolist()
+    return (every.loc if by_name else every.iloc)[columns if is_slice else ends].tolist()
