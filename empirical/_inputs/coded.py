@@ -6,6 +6,7 @@ The least move makes such a value unknown, so the column must stay fixed.
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -70,16 +71,23 @@ def _declared(source: Source, model: Any, trees: Trees) -> list[int]:
     if (before := _tried(arriving, rows)) is None:
         return []
 
-    def passed_on(columns: Integers) -> list[int]:
+    def is_passed_on(columns: Integers) -> bool:
         """A column that is only put into bins changes in one direction at most, and may move."""
         up, down = (_tried(arriving, nudged) for nudged in _nudged(rows, columns))
-        if up is not None and down is not None and not ((up != before) & (down != before)).any():
-            return []
-        if len(columns) == 1:
-            return columns.tolist() * (up is not None and down is not None)
-        return [k for half in np.array_split(columns, 2) for k in passed_on(half)]
+        if up is None or down is None:
+            return len(columns) > 1
+        return bool(((up != before) & (down != before)).any())
 
-    return passed_on(np.arange(len(names)))
+    return _found_by_halving(is_passed_on, np.arange(len(names)))
+
+
+def _found_by_halving(may_hold: Callable[[Integers], bool], columns: Integers) -> list[int]:
+    """The single columns that pass the test, sought only in the sets that pass it."""
+    if not may_hold(columns):
+        return []
+    if len(columns) == 1:
+        return columns.tolist()
+    return [k for half in np.array_split(columns, 2) for k in _found_by_halving(may_hold, half)]
 
 
 def _typed_as_in_fit(source: Source, trees: Trees) -> Source:
@@ -109,7 +117,7 @@ def _revealed(source: Source, estimator: Any) -> list[int]:
     is_whole = ((rows == rows.round()) | np.isnan(rows)).all(axis=0) & ~source.is_category
     if not is_whole.any() or (scores := _scores(model, rows)) is None:
         return []
-    return _coded(model, rows, scores, np.flatnonzero(is_whole))
+    return _found_by_halving(partial(_jumps, model, rows, scores), np.flatnonzero(is_whole))
 
 
 def _held_fixed(source: Source, coded: list[int], kind: type | None = None) -> Source:
@@ -149,20 +157,15 @@ def _with_rare_values(rows: np.ndarray, source: Source) -> np.ndarray:
     return rows
 
 
-def _coded(
-    model: ScikitModel, rows: np.ndarray, scores: np.ndarray, columns: Integers
-) -> list[int]:
-    """Nudge these columns both ways, and halve the set while that makes the scores jump."""
+def _jumps(model: ScikitModel, rows: np.ndarray, scores: np.ndarray, columns: Integers) -> bool:
+    """Whether nudging these columns makes the scores jump. A lone column must do so both ways."""
     up, down = (_scores(model, nudged) for nudged in _nudged(rows, columns))
     if up is None or down is None:
-        jumps = jumps_both_ways = up is down
-    else:
-        jumps = np.abs(up + down - 2 * scores).max() > _JUMP
-        # A tree's threshold at the very value is crossed in one direction only.
-        jumps_both_ways = ((np.abs(up - scores) > _JUMP) & (np.abs(up - down) < _JUMP)).any()
-    if len(columns) == 1 or not jumps:
-        return columns.tolist() * bool(jumps_both_ways)
-    return [k for half in np.array_split(columns, 2) for k in _coded(model, rows, scores, half)]
+        return up is down
+    if len(columns) > 1:
+        return bool(np.abs(up + down - 2 * scores).max() > _JUMP)
+    # A tree's threshold at the very value is crossed in one direction only.
+    return bool(((np.abs(up - scores) > _JUMP) & (np.abs(up - down) < _JUMP)).any())
 
 
 def _nudged(rows: np.ndarray, columns: Integers) -> tuple[np.ndarray, np.ndarray]:
