@@ -55,6 +55,9 @@ def contents(source):
         ",,,\n,a,b,label\n,1.5,-2000.25,cat\n,3,4,dog\n",
         'a,b,label,remarks\n1.5,-2000.25,cat,"one, ""two""\n\nthree; 4"\n3,4,dog\n',
         'remarks,a,b,label\n5" tall,1.5,-2000.25,cat\n,3,4,dog\n',
+        "Flowers, second batch\na,b,kind\n1.5,-2000.25,cat\n3,4,dog\n",
+        "Iris, measured by Anderson, 1935\na,b,label\n1.5,-2000.25,cat\n3,4,dog\n",
+        "Flowers: big, small, wild, tame\n\na,b,Label\n1.5,-2000.25,cat\n3,4,dog\n",
         "0,1,label\n1.5,-2000.25,cat\n3,4,dog\n",
     ],
 )

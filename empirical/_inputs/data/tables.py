@@ -142,6 +142,11 @@ def _below_titles(sheet: Sheet) -> tuple[Sheet, int]:
     is_slight = words.any(axis=1) & (2 * counts <= width)
     is_header = 2 * words.sum(axis=1) > width
     start = int((~is_comment & ~is_slight).argmax())
+    if start + 1 < len(words) and is_header[start + 1] and not numbers[start + 1].any():
+        # A title may hold the delimiter. Unlike a header above units, it names no label.
+        upper, lower = (sheet.cells(sheet.codes[k]) for k in (start, start + 1))
+        is_short = counts[start] < min(width, counts[start + 1]) and upper[0] != ""
+        start += is_header[start] and not label_key(upper) and bool(is_short or label_key(lower))
     if is_header[start] and not numbers[start].any():
         return sheet.rows(slice(start, None)), start
     start = int((~is_comment & ~(is_slight & ~numbers.any(axis=1))).argmax())
