@@ -1,6 +1,7 @@
 """``heattheory train``."""
 
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, cast, get_args
 
@@ -144,20 +145,20 @@ def _data(
     training, names = held(source := read(data, "train"), data)
     if test or (data.is_dir() and read_official_folder(data, "test")):
         return training, held(read(test or data, "test"), test or data, names)[0]
-    try:
+    with suppress(InputError):  # The test split may be missing.
         if source.is_split("train") and (testing := read(data, "test")).is_split("test"):
-            if not _are_placeholders(testing, source):
+            try:
+                if _labels_in(testing).isdisjoint(_labels_in(source)):
+                    raise InputError("It has none of the training labels.")
                 return training, held(testing, data, names)[0]
-            raise InputError("Its points have no label that a training point has.")
-    except InputError as error:
-        warnings.warn(f"No test split is used. {error}", MeasurementWarning, stacklevel=2)
+            except InputError as error:
+                warnings.warn(
+                    f"The test split is not used. {error}", MeasurementWarning, stacklevel=2
+                )
     return training, None
 
 
-def _are_placeholders(testing: Source, training: Source) -> bool:
-    """A test split whose labels are withheld may have -1 or a folder called unknown instead."""
-    first, second = (
-        set(label_names(each.read_labels(np.arange(each.count))) if each.read_labels else ())
-        for each in (testing, training)
-    )
-    return first.isdisjoint(second)
+def _labels_in(source: Source) -> set[str]:
+    """A test split whose labels are withheld has others instead, such as -1 or unknown."""
+    labels = source.read_labels(np.arange(source.count)) if source.read_labels else np.zeros(0)
+    return set(label_names(labels.astype(int) if labels.dtype == bool else labels))

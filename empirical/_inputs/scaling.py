@@ -98,13 +98,14 @@ def _response_in_unit_range(model: ScikitModel, source: Source) -> tuple[float, 
         rows = rows.reshape(len(rows), -1).astype(float)
         others = rows.max() * (np.random.default_rng(0).random((32, rows.shape[1])) < 0.5)
         points = np.vstack([rows, 0 * rows[:1], others])
-
-        def spread(ask: Any, scale: int = 1) -> float:
-            return float(np.ptp(ask(scale * points), axis=0).max())
-
-        if "predict_proba" in model.outputs:
-            # Some models' probabilities, such as AdaBoost's, are close together on any scale.
-            reach = max(spread(model.predict_proba, scale) for scale in (1, source.full_scale))
-            return 4 * spread(model.predict_proba) / reach, spread(model) > 0
-        return spread(model.decision_function if model.outputs else model), spread(model) > 0
+        decides, has_chances = bool(np.ptp(model(points)) > 0), "predict_proba" in model.outputs
+        ask: Any = model.decision_function if model.outputs else model
+        ask = model.predict_proba if has_chances else ask
+        # Trees that were fitted on [0, 1] cannot tell larger values from 1.
+        unscaled = source.full_scale * points
+        if decides and np.array_equal(ask(unscaled), ask(unscaled.clip(max=1))):
+            return np.inf, True
+        # Those fitted on bytes split at ½, so only the lower half of the range is tried.
+        spread = 2 * float(np.ptp(ask(0.49 * points), axis=0).max())
+        return spread * (4 if has_chances else 1), decides
     return 0.0, False

@@ -59,20 +59,21 @@ def adapt_to_data(
                     f"Of the model's outputs, {error.widest!r} is measured, because it suits the "
                     "labels. Name the one that holds the scores with scores= (--scores).",
                     MeasurementWarning,
-                    stacklevel=4,
+                    stacklevel=5,
                 )
                 return found
         raise
 
 
 def _labels_bear_out(classifier: Classifier, source: Source) -> bool:
-    """A single score cannot tell three classes apart. With two, the scores must beat a coin."""
+    """Whether the predictions are clearly better than guessing among the labels that occur."""
     if source.read_labels is None:
         return False
     rows, count = evenly_spaced(source.count, 64), classifier.convention.class_count
     codes = encode_labels(source.read_labels(rows), rows, source.classes, count)[0]
     predicted = classifier.predict(classifier.points(source.points(rows))).cpu().numpy()
-    return len(set(codes)) > 2 or binom.cdf((codes != predicted).sum(), len(rows), 0.5) < 0.01
+    error_rate = 1 - 1 / max(len(set(codes)), 2)
+    return binom.cdf((codes != predicted).sum(), len(rows), error_rate) < 0.01
 
 
 def _adapt_in_any_form(

@@ -166,6 +166,20 @@ def test_spellings_are_found_wherever_the_encoder_is(steps):
     assert fitted_spellings(model) == {"kind": {"a": " a", "b": "b"}}
 
 
+def test_a_step_may_use_the_encoders_attributes_for_something_else():
+    table = pd.DataFrame({"size": np.arange(6.0)})
+    model = make_pipeline(FunctionTransformer(), LogisticRegression()).fit(table, [0, 1] * 3)
+    model[0].transformers_ = {"size": None}
+    assert fitted_spellings(model) == {}
+
+
+def test_known_codes_stay_text_beside_unseen_ones(tmp_path):
+    (file := tmp_path / "t.csv").write_text("zip\n01\n01\n01\n02\n03\n")
+    options = TableOptions(features=["zip"], spellings={"zip": {"01": "01"}})
+    source = read_data(file, ReadOptions(table=options))
+    assert source.categories["zip"].tolist() == ["01", "02", "03"]
+
+
 def test_numbers_that_a_step_sorts_into_categories_stay_numbers(tmp_path):
     (file := tmp_path / "t.csv").write_text("age\n1\n25\n37\n")
     options = TableOptions(features=["age"], spellings={"age": {"1": "1", "2": "2"}})
@@ -227,6 +241,15 @@ def numbered_images(certify):
     Path("images").mkdir()
     for number, colour in zip((1, 2, 10), COLOURS.values(), strict=True):
         Image.new("RGB", (4, 4), colour).save(f"images/{number}.png")
+
+
+@pytest.mark.parametrize("file", ["y.csv", "y.parquet"])
+def test_the_images_names_may_be_the_index(certify, numbered_images, file):
+    table = pd.DataFrame({"label": range(3), "thumb": "small.png"}, ["1.png", "2.png", "10.png"])
+    table.to_csv("y.csv")
+    table.to_parquet("y.parquet")
+    found, _ = certify("models.py:colour", "images", "--labels", file)
+    assert found.table["label"].tolist() == [0, 2, 1]
 
 
 def test_labels_that_miss_an_image_s_name_are_refused(numbered_images, cli):

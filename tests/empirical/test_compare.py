@@ -279,6 +279,15 @@ def survey_at(distances, sigma):
     return empirical.survey(model, points, np.ones(2000, int), sigma=sigma, output="logits")
 
 
+def test_a_third_run_in_other_units_leaves_a_pair_ranked():
+    runs = {name: survey_at((d, d), [1]) for name, d in zip("abc", (0.5, 1, 1), strict=True)}
+    runs["c"].manifest["units"] = "metres"
+    ranked = [
+        line for line in empirical.compare(runs).summary().split("\n") if "so it is more" in line
+    ]
+    assert [" of b " in line for line in ranked] == [True]
+
+
 def test_surveys_whose_curves_cross_are_not_ranked():
     """γ is 0.023 against 0.21 at the first σ, and 0.31 against 0.24 at the second."""
     runs = {"a": survey_at((1, 1), [0.5, 2]), "b": survey_at((0.1, 8), [0.5, 2])}

@@ -155,10 +155,10 @@ def test_labels_show_that_the_one_wide_output_holds_the_scores(rows, extra, clas
         notes_of(lambda x: (x[:, :classes], extra(x)), points, expected, labels)
 
 
-@pytest.mark.parametrize("has_labels", [True, False])
-def test_features_beside_one_logit_are_not_taken_for_scores(rows, has_labels):
+@pytest.mark.parametrize("edges", [None, [0], [-1, 1]])
+def test_features_beside_one_score_are_not_taken_for_scores(rows, edges):
     points = rows[0][:40]
-    labels = points.sum(1) > 0 if has_labels else None
+    labels = edges and np.digitize(points.sum(1), edges)
     with pytest.raises(InputError, match="More than one could be its scores"):
         empirical.boundary_distance(lambda x: (x, x.sum(1)), points, labels)
 
@@ -391,6 +391,15 @@ def test_bytes_are_scaled_as_a_scikit_learn_model_was_fitted(kind):
     notes_of(kind().fit(BYTES, classes), BYTES[200:201], [72.5], [True], rtol=0.03)
     with pytest.warns(MeasurementWarning, match="scale_bytes=False"):
         notes_of(kind().fit(BYTES / 255, classes), BYTES[200:201], [72.5 / 255], [True], rtol=0.03)
+
+
+@pytest.mark.filterwarnings("ignore::empirical.MeasurementWarning")
+@pytest.mark.parametrize("kind", [AdaBoostClassifier, DecisionTreeClassifier])
+def test_bytes_are_not_scaled_for_trees_that_split_between_0_and_1(kind):
+    classes = np.digitize(points := np.tile(np.uint8([[0], [100], [255]]), (5, 1)), [1, 200])
+    points[1] = 1
+    model = kind(random_state=0).fit(points, classes.ravel())
+    assert prepare(model, points, classes.ravel(), {}).accuracy == 1
 
 
 def test_bytes_are_scaled_for_a_model_whose_probabilities_are_always_close():

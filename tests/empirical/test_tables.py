@@ -86,6 +86,13 @@ def test_a_first_name_may_begin_with_a_hash(table):
     assert contents(source) == (POINTS, LABELS)
 
 
+@pytest.mark.parametrize("text", ["file,label\nu,a|b\nv,a|c\n", "label\na|b\na|c\n"])
+def test_bars_within_labels(tmp_path, text):
+    (tmp_path / "y.csv").write_text(text)
+    source = with_labels_from(tmp_path / "y.csv", from_array(np.array(POINTS)), ReadOptions())
+    assert contents(source)[1] == ["a|b", "a|c"]
+
+
 def test_years_head_their_columns(table):
     source = table("id,2002,2003\n1,1.5,-2000.25\n2,3,4\n", columns=["2-3"])
     assert contents(source)[0] == POINTS

@@ -59,11 +59,14 @@ def _read_frame(path: Path, wanted: str | None) -> tuple[np.ndarray, list[list[s
     frame = pd.read_parquet(path)
     names = list(frame)
     key = find_key(names, [wanted.strip().lower()]) if wanted else label_key(names)
-    if key is None and wanted and len(names) > 1:
+    if key is None and wanted:
         raise InputError(f"{path} has no column {wanted!r}, only {listed(names)}. Name one.")
     if key is None and len(names) > 1:
-        return _read_array(path, ReadOptions()), []
-    labels = frame.pop(names[0] if key is None else key).to_numpy()
+        labels = _read_array(path, ReadOptions())
+    else:
+        labels = frame.pop(names[0] if key is None else key).to_numpy()
+    counts_rows = frame.index.dtype.kind == "i" and frame.index.name is None
+    frame = frame.reset_index(drop=counts_rows, allow_duplicates=True)
     return labels, frame.select_dtypes(exclude="floating").astype(str).T.to_numpy().tolist()
 
 
@@ -82,6 +85,8 @@ def _read_lines(
 ) -> tuple[np.ndarray, list[list[str]], list[str]]:
     """The labels under any titles and heading of a text file, its other columns, and notes."""
     sheet = read_sheet(path, ";\t|,")
+    if sheet.delimiter == "|" and sheet.widths[:2].min() == 1:  # The bars are within the labels.
+        sheet = read_sheet(path, ";\t,")
     sheet = replace(sheet, codes=sheet.codes[:, sheet.codes.any(axis=0)])
     above = len(sheet.codes) - count
     body, top = sheet.codes[max(above, 0) :], sheet.codes[: max(above, 0)]
@@ -114,16 +119,16 @@ def _read_lines(
     labels = labels_in(sheet.rows(slice(max(above, 0), None)), column)
     if label_key([labels[0]]) and labels[0] not in labels[1:]:
         return labels[1:], [], notes
-    # A column without a heading holds row numbers, which may equal the images' names by chance.
-    others = [sheet.cells(body[:, k]) for k, name in enumerate(heading) if name and k != column]
-    return labels, others, notes
+    # Numbers without a heading count the rows, and may equal the images' names by chance.
+    is_named = ~sheet.is_number[body].all(axis=0) | (top[-1] > 0 if len(top) else False)
+    return labels, [sheet.cells(body[:, k]) for k in np.flatnonzero(is_named) if k != column], notes
 
 
 def _rows_of(files: Sequence[Path], columns: list[list[str]], path: Path) -> np.ndarray | None:
     """Each file's row, if a column names exactly these files, with or without their endings."""
     named = [list(map(PureWindowsPath, cells)) for cells in columns]
     with_endings = [column for column in named if any(map(is_image, column))]
-    for column in with_endings or named:
+    for column in (*with_endings, *named):
         stems = [each.with_suffix("") if is_image(each) else each for each in column]
         for depth in (1, 2):  # Files in different folders may have the same name.
             given = pd.Index(["/".join(stem.parts[-depth:]) for stem in stems])

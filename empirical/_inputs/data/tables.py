@@ -24,6 +24,7 @@ _MISSING_WORDS = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", 
 def read_csv(path: Path, options: TableOptions) -> Source:
     sheet, names, places, notes = _headed(read_sheet(path), options)
     numbers, words = sheet.kinds()
+    is_headless = bool(notes)
     almost = words.copy()
     almost[words] = sheet.matching(_ALMOST_A_NUMBER, sheet.codes[:SAMPLE_ROWS][words])
     if not (numbers | almost).any():
@@ -44,6 +45,7 @@ def read_csv(path: Path, options: TableOptions) -> Source:
         lone = np.flatnonzero((words | truths).any(axis=0) & ~(numbers & ~truths).any(axis=0))
         if len(lone) == 1 < len(features):
             texts.add(int(lone[0]))
+            notes.append(f"Column {names[lone[0]]!r} is no feature, unless --columns names it.")
             features, label, roles = choose_roles(path, names, texts, options, places=places)
     worded = [k for k in features if is_text[k]]
     values = as_numbers(sheet, [k for k in features if k not in worded], options.decimal)
@@ -60,7 +62,7 @@ def read_csv(path: Path, options: TableOptions) -> Source:
         codes[:, features.index(k)] = len(values) + own
         values = np.append(values, np.arange(own.max() + 1))
     # The cells of a short row may have slid to the left, unless all that it lacks is remarks.
-    needed = max({*range(len(names))} - (texts - {label}))
+    needed = max({*range(len(names))} - (texts - {label}), default=0)
     is_short = (sheet.widths < places[needed]) & (needed != label)
 
     def read(rows: np.ndarray) -> np.ndarray:
@@ -70,7 +72,7 @@ def read_csv(path: Path, options: TableOptions) -> Source:
         cells = values[codes[row]]
         is_wrong = np.isinf(cells) if np.isinf(cells).any() else np.isnan(cells)
         wrong = np.array(features)[is_wrong].tolist() or [needed]
-        first = " If it is the header, pass --header." if row == 0 and notes else ""
+        first = " If it is the header, pass --header." if row == 0 and is_headless else ""
         return (
             f"{sheet.at(row, wrong[0])} in column {names[wrong[0]]!r}, which is not a number. "
             f"Mend it, or choose other rows with --points or other columns with --columns.{first}"
@@ -92,8 +94,10 @@ def _spellings(
     """For each column with texts that the model knows as categories, even such as 2 or 3+."""
     found, places = {}, places_of(list(options.spellings), names)
     for k, known in zip(places, options.spellings.values(), strict=True):
-        codes = np.unique(sheet.codes[:, k]) if k is not None else np.zeros(0, int)
-        is_known = np.isin(sheet.cells(codes), list(known)) & (codes > 0)
+        if k is None:
+            continue
+        codes = sheet.codes[:, k]
+        is_known = sheet.texts.isin(list(known)).to_numpy(bool)[codes] & (codes > 0)
         # Mostly unknown numbers are sorted into the categories by a step before the encoder.
         if is_known.sum() > (sheet.is_number[codes] & ~is_known).sum():
             found[k] = known

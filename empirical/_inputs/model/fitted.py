@@ -1,6 +1,7 @@
 """What a fitted scikit-learn model states about its columns and their categories."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -43,24 +44,23 @@ def _categories(part: Any, names: list[str]) -> Iterator[tuple[str, np.ndarray]]
     own = getattr(part, "__dict__", {})
     if not names:
         return
-    if len(own.get("categories_", ())) == len(names):
-        yield from zip(names, part.categories_, strict=True)
-    elif isinstance(own.get("steps"), list):
-        for step in (step for _, step in part.steps if step not in (None, "passthrough")):
-            names = fitted_columns(step) or names
-            yield from _categories(step, names)
-            try:
-                names = list(step.get_feature_names_out(names))
-            except Exception:  # A user's step may not say what it passes on, and raise anything.
-                names = []
-    elif "transformers_" in own:
-        for _, member, columns in part.transformers_:
-            yield from _categories(member, _chosen(fitted_columns(part) or names, columns))
-    else:
-        united = [member for _, member in own.get("transformer_list", ())]
-        # Histogram boosting keeps an encoder of its own.
-        for member in (*members_of(part), *united, own.get("_preprocessor")):
-            yield from _categories(member, fitted_columns(member))
+    with suppress(Exception):  # A user's own step may use these attributes for anything.
+        if len(own.get("categories_", ())) == len(names):
+            yield from zip(names, map(np.ravel, part.categories_), strict=True)
+        elif isinstance(own.get("steps"), list):
+            for step in (step for _, step in part.steps if step not in (None, "passthrough")):
+                given, names = fitted_columns(step) or names, []
+                yield from _categories(step, given)
+                with suppress(Exception):  # It need not say what it passes on.
+                    names = list(step.get_feature_names_out(given))
+        elif "transformers_" in own:
+            for _, member, columns in part.transformers_:
+                yield from _categories(member, _chosen(fitted_columns(part) or names, columns))
+        else:
+            united = [member for _, member in own.get("transformer_list", ())]
+            # Histogram boosting keeps an encoder of its own.
+            for member in (*members_of(part), *united, own.get("_preprocessor")):
+                yield from _categories(member, fitted_columns(member))
 
 
 def _chosen(names: list[str], columns: Any) -> list[str]:

@@ -77,7 +77,7 @@ def offer_of(
     if not (stated and returned.is_named_as_decision(stated[0])):
         method = _predict_method(forward, points)
         if method and output != "labels" and _prepares_inputs(method, forward, points):
-            method, cautions = None, [_PREPARES]
+            method, cautions = None, [_PREPARES] * (wanted is None)
         if method:
             stated, deciders = [], [method]
         elif stated:
