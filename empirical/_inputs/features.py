@@ -77,7 +77,8 @@ def per_feature(values: np.ndarray, source: Source, shape: Shape) -> np.ndarray 
     if (flat := flat_rows(values, source, shape, 0)) is not None:
         return flat
     try:
-        return flat_rows(np.broadcast_to(values, given_shape(source, shape)), source, shape, 0)
+        batch = np.broadcast_to(values, (1, *given_shape(source, shape)))
+        return flat_rows(batch, source, shape, 0)
     except ValueError:
         return None
 

@@ -85,10 +85,13 @@ def fit_noise(
         values = _standard_scale(noise._values, source, shape)
     elif kind == "covariance":
         build, values = _factored, _covariance(noise._values, source, shape)
+        _warn_of_rounding(np.sqrt(values.diagonal()), source)
     else:
         given = in_column_order(noise._values, source, _NOUNS[kind])
         values, is_per_point = _shared_or_own(kind, given, source, shape)
         build = _span if kind == "subspace" else _axes
+        if kind == "scaled" and not is_per_point:
+            _warn_of_rounding(values, source)
     record = {"kind": kind, **noise._options}
     if values is not None:
         record["values"] = "one set a point" if is_per_point else _digest(values)
@@ -114,21 +117,53 @@ def _shared_or_own(
         is_basis and given.shape[1:] == (1, math.prod(point)) != point
     )
     counts = {source.count, (source.whole or source).count}
-    if shared is not None and not (has_more_axes and len(given) in counts - {1}):
+    is_one_each = len(given) in counts - {1} if given.ndim else False
+    if kind == "masked" and given.shape == (1,) != point:  # It was meant as a list of positions.
+        shared = None
+    is_shared = shared is not None and not (has_more_axes and is_one_each)
+    rows = given[:, None] if is_shared and given.ndim == 1 < len(point) else given
+    own = _own_rows(rows, source, shape, is_basis) if is_one_each or not is_shared else None
+    if shared is not None and is_shared:
+        if own is not None and not is_basis and (own != shared).any():
+            each = (len(given), *[1] * (len(point) + 1 - given.ndim), *given.shape[1:])
+            warnings.warn(
+                f"The {_NOUNS[kind]} has shape {given.shape}, and is read as one for all the "
+                f"points. For each point's own, give it the shape {each}. To say that it is "
+                f"shared, give it the shape {(1, *given.shape)}.",
+                MeasurementWarning,
+                stacklevel=2,
+            )
         return shared, False
-    if source.whole and len(given) == source.whole.count != source.count:
-        given = given[source.positions]
-    own = flat_rows(given, source, shape, 1 + is_basis)
-    if own is None and not is_basis and given.ndim > 1 and len(given) == source.count:
-        rows: Any = [per_feature(each, source, shape) for each in given]
-        own = None if rows[0] is None else np.stack(rows)
-    if own is not None and len(own) == source.count:
+    if own is not None:
         return own, True
     sizes = ", ".join(["k"] * is_basis + [*map(str, point)])
     raise InputError(
         f"The {_NOUNS[kind]} has shape {given.shape}, which does not fit the data. Give it the "
         f"shape ({sizes}) for all the points, or ({source.count}, {sizes}) for each point's own."
     )
+
+
+def _own_rows(given: np.ndarray, source: Source, shape: Shape, is_basis: bool) -> np.ndarray | None:
+    if source.whole and len(given) == source.whole.count != source.count:
+        given = given[source.positions]
+    own = flat_rows(given, source, shape, 1 + is_basis)
+    if own is None and not is_basis and given.ndim > 1 and len(given) == source.count:
+        rows: Any = [per_feature(each, source, shape) for each in given]
+        own = None if rows[0] is None else np.stack(rows)
+    return own if own is not None and len(own) == source.count else None
+
+
+def _warn_of_rounding(deviations: Floats, source: Source) -> None:
+    """numpy gives a constant feature a deviation near its rounding error, and not 0."""
+    values = np.abs(source.points(np.array([0]))).ravel()[: len(deviations)]
+    is_tiny = (deviations <= 10 * _ROUNDING * values) & (deviations <= 1e-4 * deviations.max())
+    if count := np.count_nonzero(is_tiny & (deviations > 0)):
+        warnings.warn(
+            f"The noise on {count} of the features is as small as their rounding errors, yet they "
+            "count towards n. If they are constant, set it to 0, or use Noise.standardised.",
+            MeasurementWarning,
+            stacklevel=2,
+        )
 
 
 def _axes(scale: Floats, free: Flags) -> Basis:
@@ -220,10 +255,7 @@ def _standard_scale(data: Any, source: Source, shape: Shape) -> Floats:
     reference = _whole(source)
     if data is not None:
         reference = as_source(data, keeps_text=True)
-        # Pixels that are already in [0, 1] must not be scaled as the inputs' bytes are.
-        sample = replace(reference, divisor=1).points(evenly_spaced(reference.count, _FEWEST_ROWS))
-        if (sample > 1).any():
-            reference = replace(reference, divisor=source.divisor)
+        reference = replace(reference, divisor=_divisor_of(reference, source))
         if reference.columns and source.columns:
             reference = in_order_of(reference, source.columns)
         elif source.order is not None:
@@ -235,12 +267,33 @@ def _standard_scale(data: Any, source: Source, shape: Shape) -> Floats:
             "Noise.standardised() needs at least two points to find their deviations. Pass more, "
             "or pass the training data to it, as in Noise.standardised(x_train)."
         )
-    if (size := reference.points(np.array([0])).size) != math.prod(shape):
+    first, size = reference.points(np.array([0])), math.prod(shape)
+    is_flat = first.size == size in shape
+    if not is_flat and flat_rows(first, Source(1, reference.read), shape, 1) is None:
         raise InputError(
-            f"The data given to Noise.standardised have {size:,} features, and the inputs have "
-            f"{math.prod(shape):,}. Give data of the same kind."
+            f"The points given to Noise.standardised have shape {first.shape[1:]}, and the inputs "
+            f"have {shape}. Give data of the same kind, with the axes in the same order."
         )
     return _deviations(reference, size)
+
+
+def _divisor_of(reference: Source, inputs: Source) -> int:
+    """What brings the reference to the scale on which the inputs are measured."""
+
+    def sample(source: Source) -> Floats:
+        return source.points(evenly_spaced(source.count, _FEWEST_ROWS))
+
+    white, exceeds_one = reference.full_scale, (sample(replace(reference, divisor=1)) > 1).any()
+    if inputs.divisor is not None:
+        return inputs.divisor if white > 1 or exceeds_one else 1
+    if white == 1 or not exceeds_one:
+        return 1
+    if ((values := sample(inputs)) < 0).any():
+        raise InputError(
+            "Noise.standardised was given bytes, and the inputs have negative values. Give it "
+            "data that are normalised as the inputs are."
+        )
+    return 1 if (values > 1).any() else white
 
 
 def _whole(source: Source) -> Source:

@@ -351,3 +351,53 @@ def test_frequencies_of_images_with_five_channels(shape):
     found = empirical.boundary_distance(model, np.zeros((1, *shape)), **options)
     assert found.table.distance[0] == pytest.approx(8, rel=1e-3)
     assert "has 5 dimensions" in found.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("largest", "kind", "unit"),
+    [(1, np.uint8, 1), (1, float, 1), (255, float, 1), (255, float, 255), (255, np.uint8, 255)],
+)
+def test_training_bytes_are_brought_to_the_scale_of_the_inputs(largest, kind, unit):
+    """``unit`` is the byte that the model sees as 1."""
+    data = np.random.default_rng(1).integers(largest + 1, size=(50, SIZE), dtype=np.uint8)
+    points = data[:2] if kind is np.uint8 else data[:2] / unit
+    options = {"scale_bytes": unit > 1} if kind is np.uint8 else {}
+    found = empirical.boundary_distance(linear(), points, noise=Noise.standardised(data), **options)
+    expected = np.abs(data[:2] @ WEIGHT) / np.linalg.norm(WEIGHT * data.std(axis=0))
+    np.testing.assert_allclose(found.table["distance"], expected, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("noise", "message"),
+    [
+        (Noise.standardised(DATA.reshape(-1, 6, 4)), "axes in the same order"),
+        (Noise.standardised(np.uint8(9 * np.abs(DATA))), "normalised as the inputs are"),
+        (Noise.masked([1]), "does not fit the data"),
+    ],
+)
+def test_noise_that_was_made_for_other_points_is_refused(noise, message):
+    with pytest.raises(InputError, match=message):
+        empirical.boundary_distance(linear(), POINTS, noise=noise)
+
+
+@pytest.mark.filterwarnings("error::empirical.MeasurementWarning")
+def test_scales_that_fit_both_the_channels_and_the_points_are_warned_of():
+    points, scales = POINTS.reshape(2, 2, 3, 4), np.array([1.0, 3]).reshape(2, 1, 1)
+    with pytest.warns(MeasurementWarning, match=r"\(2, 1, 1, 1\).*\(1, 2, 1, 1\)"):
+        empirical.boundary_distance(linear(), points, noise=Noise.scaled(scales))
+    norms = np.linalg.norm(WEIGHT.reshape(2, -1), axis=1)
+    readings = {
+        (2, 1, 1, 1): np.hypot(*norms) * np.array([1, 3]),
+        (1, 2, 1, 1): np.hypot(*norms * [1, 3]),
+    }
+    for shape, slope in readings.items():
+        found = empirical.boundary_distance(
+            linear(), points, noise=Noise.scaled(scales.reshape(shape))
+        )
+        np.testing.assert_allclose(found.table["distance"], MARGINS / slope, rtol=0.01)
+
+
+@pytest.mark.parametrize("make", [Noise.scaled, lambda each: Noise.covariance(np.diag(each**2))])
+def test_a_constant_feature_s_rounding_error_is_warned_of(make):
+    with pytest.warns(MeasurementWarning, match="1 of the features is as small"):
+        empirical.boundary_distance(linear(), POINTS, noise=make(np.r_[1e-15, np.ones(SIZE - 1)]))
