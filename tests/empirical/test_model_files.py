@@ -286,3 +286,20 @@ def test_timm_model_uses_its_own_transform(tmp_path):
     model = load_model(f"hf:{tmp_path}").eval()
     ours = model(torch.tensor(model.framed(photo))[None] / 255)
     torch.testing.assert_close(ours, network(transform(photo)[None]), atol=1e-4, rtol=1e-4)
+
+
+def test_a_normaliser_that_is_left_out_of_several_sets_of_weights_is_warned_of(tmp_path):
+    state = {
+        f"{at}.{k}": v for at in ("model", "ema") for k, v in nn.Linear(2, 2).state_dict().items()
+    }
+    torch.save(state | {"normalizer.new_mean": torch.ones(1)}, tmp_path / "w.pt")
+    with pytest.warns(empirical.MeasurementWarning, match="normalised by normalizer.new_mean"):
+        notes = load_weights(nn.Linear(2, 2), tmp_path / "w.pt")
+    assert notes[1].endswith("are unused: normalizer.new_mean.")
+
+
+def test_the_weights_of_an_averaged_model_load(tmp_path):
+    averaged, fresh = torch.optim.swa_utils.AveragedModel(nn.Linear(2, 2)), nn.Linear(2, 2)
+    torch.save(averaged.state_dict(), tmp_path / "w.pt")
+    load_weights(fresh, tmp_path / "w.pt")
+    assert fresh.weight.equal(averaged.module.weight)

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import warnings
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -12,12 +13,13 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from empirical._errors import InputError, brief
+from empirical._errors import InputError, MeasurementWarning, brief
 from empirical._inputs.model.packed import is_packed, unpack
 
 _CONTAINERS = ("state_dict", "model_state_dict", "model", "net", "state")
 _WRAPPERS = ("module", "_orig_mod")
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?)(?![a-z])", re.IGNORECASE)
+_NORMALISER = re.compile(r"(?<!running_)(?<![a-z])(mean|std|mu|sigma)$", re.IGNORECASE)
 
 
 def require_trust(path: Path, what: str, trust: bool) -> None:
@@ -76,18 +78,27 @@ def load_weights(module: nn.Module, path: Path, trust: bool = False) -> list[str
     # With no prefix, a second set of weights lies among the first.
     beside = tuple(other for other in others if other.startswith(prefix))
     load_state(module, {n: v for n, v in own.items() if not (prefix + n).startswith(beside)}, path)
+    notes = []
     if others:
-        return [
+        notes.append(
             f"{path.name} holds several sets of weights, and those under "
             f"{prefix[:-1] or 'no prefix'} are used. For another, pass --weights "
             f"{path.name}:{others[0][:-1]}."
-        ]
+        )
     homes = {home for name, _, home in tensors if name.startswith(prefix)}
-    if left := [name for name, _, home in tensors if home in homes and not name.startswith(prefix)]:
-        return [
+    sets = (prefix, *others)
+    if left := [name for name, _, home in tensors if home in homes and not name.startswith(sets)]:
+        notes.append(
             f"These tensors in {path.name} are not the model's, and are unused: {_listed(left)}."
-        ]
-    return []
+        )
+    if normalisers := list(filter(_NORMALISER.search, left)):
+        warnings.warn(
+            f"The model was probably trained on inputs normalised by {_listed(normalisers)} in "
+            f"{path.name}. Unless the data are normalised so, pass those as --mean and --std.",
+            MeasurementWarning,
+            stacklevel=2,
+        )
+    return notes
 
 
 def load_state(module: nn.Module, state: Mapping[str, torch.Tensor], path: object) -> None:
@@ -99,6 +110,8 @@ def load_state(module: nn.Module, state: Mapping[str, torch.Tensor], path: objec
         _unwrapped(name): value for name, value in state.items() if not name.startswith(unused)
     }
     missing = [names[0] for names in _needed(module) if not found.keys() & names]
+    if "n_averaged" not in own_names:  # The counter that torch's AveragedModel adds.
+        found.pop("n_averaged", None)
     extra = [name for name in found if name not in own_names]
     misshapen = [
         f"{name} {tuple(value.shape)} for {tuple(wanted[own_names[name]].shape)}"
