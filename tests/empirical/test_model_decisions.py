@@ -557,3 +557,33 @@ def test_groups_of_a_limited_size_keep_their_scores_and_gradients(fewest, most, 
     scores = forward(points)
     assert torch.equal(scores, 9 * points**2)
     assert torch.equal(torch.autograd.grad(scores.sum(), points)[0], 18 * points)
+
+
+def test_an_abstention_that_no_probe_meets_is_no_class():
+    def model(x):
+        return torch.where((x[:, 0] - 0.5).abs() < 1e-9, -1, (x[:, 0] > 0.5).long())
+
+    points = np.array([[0.0, 0], [1, 0]])
+    classifier = prepare(model, points, [0, 1], {}).classifier
+    margins, _ = classifier.margins(
+        torch.tensor([[0.5, 0], [0.4, 0]]).double(), torch.tensor([0, 0])
+    )
+    assert margins.tolist() == [-1, 1]
+
+
+@pytest.mark.filterwarnings("error::empirical.MeasurementWarning")
+def test_a_score_in_whole_numbers_is_told_from_many_labels(rows):
+    points, weights = rows[0][:8], torch.tensor(np.random.default_rng(0).normal(size=(3, 99)))
+    with pytest.warns(MeasurementWarning, match="score in whole numbers"):
+        prepare(lambda x: (100 * x[:, 0].sigmoid()).round(), points, None, {})
+    prepare(lambda x: (x @ weights).argmax(1), points, None, {})
+
+
+def test_sigmoid_heads_that_round_to_1_are_warned_of(rows):
+    with pytest.warns(MeasurementWarning, match="round to 1 at once"):
+        prepare(lambda x: (30 * x).float().sigmoid(), rows[0][:8], None, {})
+
+
+def test_a_confidence_is_not_taken_for_the_scores(rows):
+    with pytest.raises(InputError, match="More than one could be its scores"):
+        prepare(lambda x: {"class_logits": x, "score": x.amax(1)}, rows[0][:8], None, {})

@@ -19,6 +19,8 @@ class Convention:
     columns: int
     names: tuple[str, ...] = ()
     """The labels, when the model returns some that cannot serve as class numbers."""
+    are_signs: bool = False
+    """Whether the labels are ±1, so that −1 is class 0. Otherwise −1 is no class, but abstains."""
     are_likelihoods: bool = False
     """Whether margins are taken between the logarithms of the scores."""
     # The last three make the scores agree with a decision that the model states.
@@ -73,7 +75,7 @@ class Convention:
 
     def labels(self, scores: Scores) -> torch.Tensor:
         if isinstance(scores, torch.Tensor) and not self.names:
-            return scores[:, 0].long().clamp(min=0)  # −1 is class 0
+            return scores[:, 0].long().clamp(min=0 if self.are_signs else -1)
         codes = {name: code for code, name in enumerate(self.names)}
         return torch.tensor([codes.get(name, len(codes)) for name in label_names(scores)])
 
@@ -153,8 +155,9 @@ def _of_one_column(values: torch.Tensor, is_real: bool) -> Convention:
 
 def _of_labels(labels: Scores) -> Convention:
     names = set(label_names(labels))
-    if isinstance(labels, torch.Tensor) and (names <= {"-1", "1"} or all(map(str.isdigit, names))):
-        return Convention("labels", 1)
+    are_signs = names <= {"-1", "1"}
+    if isinstance(labels, torch.Tensor) and (are_signs or all(map(str.isdigit, names))):
+        return Convention("labels", 1, are_signs=are_signs)
     return Convention("labels", 1, tuple(sorted(names)))
 
 

@@ -30,6 +30,15 @@ _PREPARES = (
     "The module's predict method changes the inputs before the first layer, so forward is measured "
     "instead. If the data are meant for predict, pass output='labels' (--output labels)."
 )
+_ROUNDED = (
+    "The model's output is read as a label, but it looks like a score in whole numbers. If it is, "
+    "subtract the threshold in the model and pass output='logits'. If not, pass output='labels'."
+)
+_SATURATED = (
+    "Several of the model's scores round to 1 at once. Such ties count as errors, so the boundary "
+    "may seem too near. Measure the logits before the sigmoid instead."
+)
+_FEW_LABELS = 10
 
 
 @dataclass
@@ -224,8 +233,11 @@ def _read(
         if output or not fallback:
             raise
         classifier.convention = infer_convention(scores, fallback)
-    notes = []
+    notes, cautions = [], []
+    if output is None and classifier.convention.output == "labels":
+        cautions += [_ROUNDED] * _move_in_steps(classifier, every)
     if output is None and is_multi_label(scores):
+        cautions += [_SATURATED] * bool(((near.scores == 1).sum(1) > 1).any())
         notes.append(
             "The scores lie in [0, 1] but do not sum to 1, like independent sigmoid heads. The "
             "highest is taken as the class. To measure one head, return only that one."
@@ -233,4 +245,14 @@ def _read(
     elif output is None and scores.shape[1] == 1 and classifier.convention.output != "labels":
         threshold = "0" if classifier.convention.output == "logits" else "½"
         notes.append(f"The model's one score means class 1 above {threshold}; output= settles it.")
-    return Reading(classifier, near, notes=notes)
+    return Reading(classifier, near, notes=notes, cautions=cautions)
+
+
+def _move_in_steps(labeller: Classifier, probes: Probes) -> bool:
+    """Whether there are many labels and neighbours differ by 1, as rounded scores do."""
+    values = values_of(probes.scores)
+    if values.dtype.kind != "f" or len(set(values)) <= _FEW_LABELS:
+        return False
+    brackets = find_crossings(labeller, probes.points, values, len(values)).either_side()
+    steps = np.diff(values_of(labeller.raw_scores(brackets)).reshape(2, -1), axis=0)
+    return bool(np.mean(np.abs(steps) == 1) > 0.9)

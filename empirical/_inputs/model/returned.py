@@ -94,9 +94,15 @@ def score_places(arrays: dict[Place, Scores]) -> list[Place]:
     real = [place for place, array in arrays.items() if is_real(array)] or list(arrays)
     for name in _SCORE_NAMES:
         if named := [place for place in real if place and place[-1].lower() == name]:
-            return named
+            # One number called score may be the confidence in the class that other scores choose.
+            is_unsure = name in ("probability", "score") and arrays[named[0]].shape[1] == 1
+            return named + [p for p in real if is_unsure and _may_be_class_scores(p, arrays[p])]
     vague = [place for place in real if place and place[-1].lower() in _VAGUE_NAMES]
     return vague if len(vague) == 1 else real
+
+
+def _may_be_class_scores(place: Place, array: Scores) -> bool:
+    return array.shape[1] > 1 and (_is_named_as_scores(place) or place[-1].lower() in _VAGUE_NAMES)
 
 
 def conventional(arrays: dict[Place, Scores]) -> Place:
