@@ -117,6 +117,8 @@ def check_same_run(
         # Shared points show whether the scale is the same. Without any, the units must.
         if shared.empty and len({PIXEL_UNITS in each["units"] for each in (stored, wanted)}) > 1:
             others.append(f"lengths are in {wanted['units']} here and {stored['units']} there")
+    if stored.get("predicted", wanted["predicted"]) != wanted["predicted"]:
+        others.append("only one of the two takes the model's predictions as its labels")
     if len({stored.get("tokenizer"), wanted["tokenizer"]} - {None}) > 1:
         others.append("the tokenizer differs")
     # Normals are stored in the order of the user's columns.

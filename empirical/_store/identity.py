@@ -79,4 +79,5 @@ def agreeing(first: Any, second: Any, tolerance: float = 1e-3) -> np.ndarray:
     old, new = np.array(first), np.array(second)
     if old.shape != new.shape:
         return np.zeros(len(old), bool)
-    return np.abs(old - new).max(axis=1) <= tolerance * np.abs(old).max(axis=1)
+    sizes = np.abs(old).max(axis=1)  # A lone score near its threshold is all rounding.
+    return np.abs(old - new).max(axis=1) <= tolerance * sizes.clip(np.median(sizes) / 100)

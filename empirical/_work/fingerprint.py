@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from empirical._engine.arrays import evenly_spaced
 from empirical._errors import InputError
 from empirical._inputs.bounds import bounds_record
 from empirical._inputs.features import given_shape
@@ -17,6 +18,10 @@ from empirical._inputs.model.foreign import ScikitModel
 from empirical._store.identity import FIRST_CLASSES
 from empirical._work.problem import Problem
 from heattheory._version import VERSION
+
+_ANCHORS, _MOST_PROBES = 16, 256
+# Of the anchors' numbers, and of the responses near them, so that a manifest stays small.
+_MOST_STORED = 2**13
 
 
 def digest_of(tensors: Iterable[torch.Tensor]) -> str:
@@ -31,6 +36,25 @@ def probes(dim: int, mean: float = 0, spread: float = 1, each: int = 8) -> np.nd
     scales = np.repeat([0.3, 1.0, 3.0, 10.0], each)[:, None] * spread
     # The legacy generator's stream is frozen, so stored identities outlive numpy upgrades.
     return mean + scales * np.random.RandomState(0).standard_normal((len(scales), dim))
+
+
+def _anchors(problem: Problem) -> list[list[float]]:
+    """A few of the points, for a model that has no weights by which to know it."""
+    count = min(_ANCHORS, _MOST_STORED // problem.dim)
+    if isinstance(problem.model, nn.Module) or not count:
+        return []
+    points = problem.source.points(evenly_spaced(problem.source.count, count))
+    return np.nan_to_num(points.reshape(len(points), -1)).tolist()
+
+
+def _probes_among(anchors: np.ndarray, columns: int) -> np.ndarray:
+    """Near the lines between the points. Far from the data, many models answer alike."""
+    count, random = min(_MOST_PROBES, _MOST_STORED // columns), np.random.RandomState(0)
+    starts, ends = anchors[random.randint(len(anchors), size=(2, count))]
+    # A few anchors may all lie in one class, so some probes go several times as far.
+    spread = anchors.std(axis=0) + np.abs(anchors).mean(axis=0) / 10
+    shares, scales = random.random_sample((count, 1)), np.geomspace(0.01, 10, count)[:, None]
+    return starts + shares * (ends - starts) + scales * spread * random.randn(*starts.shape)
 
 
 def responses_at(classifier: Classifier, points: np.ndarray) -> list[list[float]]:
@@ -52,15 +76,24 @@ def identity_at(model: Any, classifier: Classifier, points: np.ndarray) -> dict[
 
 
 def identity_of(problem: Problem, stored: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The identity at random probes. A resumed job reuses the probes of the ``stored`` identity."""
+    """The identity at random probes. A resumed job reuses the probes of the ``stored`` identity.
+
+    That is empty for a new folder. With no folder it is None, and fewer probes will do.
+    """
     first = np.nan_to_num(problem.point(0))
     mean, spread = stored["probe"] if stored else (float(first.mean()), float(first.std()) or 1.0)
     points = probes(problem.dim, mean, spread)
     if stored and (scorer := _former_scorer(problem.classifier, stored)):
         responses = [row[:FIRST_CLASSES] for row in responses_at(scorer, points)]
         return {"probe": [mean, spread], "digest": None, "responses": responses}
+    place: dict[str, Any] = {"probe": [mean, spread]}
+    if anchors := _anchors(problem) if stored == {} else (stored or {}).get("anchors"):
+        place["anchors"] = anchors
+        if len(anchors[0]) == problem.dim:  # Otherwise the folder is refused for its shape.
+            columns = problem.classifier.convention.columns
+            points = np.vstack([points, _probes_among(np.array(anchors), columns)])
     if not (keys := problem.source.category_keys):
-        return {"probe": [mean, spread]} | identity_at(problem.model, problem.classifier, points)
+        return place | identity_at(problem.model, problem.classifier, points)
 
     # The probes have the categories of the first rows, which a later table may number otherwise.
     if stored:
@@ -85,7 +118,7 @@ def identity_of(problem: Problem, stored: dict[str, Any] | None = None) -> dict[
     identity = identity_at(problem.model, problem.classifier, points)
     if stored and np.shape(stored["responses"]) == np.shape(found := identity["responses"]):
         identity["responses"] = np.where(is_lacking[:, None], stored["responses"], found).tolist()
-    return {"probe": [mean, spread], "categories": wanted} | identity
+    return place | {"categories": wanted} | identity
 
 
 def _former_scorer(classifier: Classifier, stored: dict[str, Any]) -> Classifier | None:
@@ -106,7 +139,7 @@ def points_digest(problem: Problem, *more: np.ndarray) -> str:
 def describe_run(
     problem: Problem, settings: dict[str, Any], stored: dict[str, Any] | None
 ) -> dict[str, Any]:
-    """Enough to report a run, and to recognise it again."""
+    """Enough to report a run, and to recognise it again. ``stored`` is as in `identity_of`."""
     model, classifier, source = problem.model, problem.classifier, problem.source
     provenance = source.provenance
     identity = identity_of(problem.before_split or problem, stored and stored["model"])
@@ -129,6 +162,7 @@ def describe_run(
             "speed_ups": problem.speed_ups,
         },
         "data": {"name": provenance.data, "digest": provenance.data_digest},
+        "predicted": problem.accuracy is None,
         "tokenizer": problem.tokenizer_digest,
         "point_shape": list(problem.point_shape),
         "dim": problem.noise_dim,

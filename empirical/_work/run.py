@@ -144,9 +144,9 @@ class Run:
 
     def _claim(self, folder: RunFolder, wanted: pd.DataFrame) -> pd.DataFrame:
         """Refuse a folder of other work. Return the wanted rows that it lacks."""
-        stored = self._stored = folder.read_manifest()
+        stored = self._stored = folder.read_manifest() or {}
         classifier, indices = self.problem.classifier, self.problem.indices
-        if stored is None:
+        if not stored:
             folder.write_manifest(self.manifest)
             return wanted
         if stored["device"] == classifier.device.type and not self.problem.options.batch_size:

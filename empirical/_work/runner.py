@@ -66,7 +66,7 @@ class Runner:
                 "model": names.model or type(problem.model).__name__,
                 "data": names.data,
                 "settings": settings | {"points": points},
-                "identity": identity_of(problem, stored and stored.get("identity")),
+                "identity": identity_of(problem, stored.get("identity") if stored else {}),
                 "other": other and other(),
             }
             stored = stored or folder.write_manifest(wanted)

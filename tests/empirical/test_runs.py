@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_wine
 from sklearn.svm import SVC
 
 import empirical
@@ -149,7 +150,8 @@ def test_a_released_run_that_knew_an_svc_by_its_scores_is_extended(tmp_path):
     with pytest.raises(InputError, match="the model or its weights differ"):
         run(model, points[:2])
     manifest = json.loads((tmp_path / "manifest.json").read_text())
-    del manifest["model"]["every_class"]
+    del manifest["model"]["every_class"], manifest["model"]["anchors"]
+    del manifest["model"]["responses"][32:]
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     assert [len(run(model, points[:count]).table) for count in (2, 3)] == [2, 3]
     with pytest.raises(InputError, match="the model or its weights differ"):
@@ -239,3 +241,21 @@ def test_large_indices_are_kept_exactly():
         lambda x: x[:, 0] - 1, np.zeros((2, 2)), sigma=1, indices=indices, output="logits"
     )
     assert found.table["index"].tolist() == indices
+
+
+def test_a_folder_tells_apart_models_that_answer_alike_far_from_the_data(tmp_path):
+    points, labels = load_wine(return_X_y=True)
+    points = 100 + (points - points.mean(0)) / points.std(0) + 30 * np.arange(13)
+    first, second = (SVC(gamma=each).fit(points, labels) for each in (0.1, 1))
+    run = partial(empirical.certify, sigma=0.2, samples=100, out=tmp_path)
+    run(first, points[::40], labels[::40])
+    assert len(run(first, points[1:3], labels[1:3], indices=[8, 9]).table) == 2
+    with pytest.raises(InputError, match="the model or its weights differ"):
+        run(second, points[::40], labels[::40])
+
+
+def test_a_folder_does_not_mix_predicted_and_true_labels(plane, tmp_path):
+    run = partial(empirical.certify, plane.module(), sigma=0.2, samples=100, out=tmp_path)
+    run(plane.points[:1])
+    with pytest.raises(InputError, match="predictions as its labels"):
+        run(plane.points[1:], plane.labels[1:], indices=[1])

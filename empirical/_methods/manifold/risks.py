@@ -110,7 +110,7 @@ def manifold_risks(
     folder = None if out is None else manifold_folder(out)
     checkpoint = manifold.checkpoint if isinstance(manifold, Deferred) else None
     with folder.locked(own_file=checkpoint) if folder else nullcontext(), measuring():
-        stored = folder.read_manifest() if folder else None
+        stored = (folder.read_manifest() or {}) if folder else None
         problem = prepare(model, inputs, labels, calling, indices=indices)
         warn_of_false_gradients(problem)
         if progress:
