@@ -24,6 +24,7 @@ from empirical._inputs.model.fitted import fitted_columns, fitted_spellings
 from empirical._inputs.model.hub import HubClassifier
 from empirical._inputs.model.loading import load_with_notes
 from empirical._inputs.model.tokens import has_tokenizer
+from empirical._inputs.model.weights import NORMALISER_UNUSED
 from empirical._store.files import file_digest
 from empirical._work.cluster import cluster
 from empirical._work.matching import in_fitted_order
@@ -244,6 +245,8 @@ class InputFlags(MachineFlags):
 
     def load(self) -> Inputs:
         network, notes = load_with_notes(self.model, self.weights, self.trust)
+        if notes and notes[-1].endswith(NORMALISER_UNUSED) and not (self.mean or self.std):
+            warnings.warn(notes[-1], MeasurementWarning, stacklevel=2)
         source = self.read(network).noting(notes)
         if self.predicted:
             source = source.without_labels()

@@ -1,7 +1,6 @@
 """``heattheory train``."""
 
 import warnings
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, cast, get_args
 
@@ -13,6 +12,7 @@ from empirical._commands.inputs import MachineFlags, Trust, framing_for, option
 from empirical._commands.plain import plain_command
 from empirical._engine.devices import choose_device
 from empirical._errors import InputError, MeasurementWarning
+from empirical._inputs.data.arrays import UnnamedInputsError
 from empirical._inputs.data.benchmark_sets import read_official_folder
 from empirical._inputs.data.files import ReadOptions, read_data
 from empirical._inputs.data.source import Source
@@ -145,20 +145,19 @@ def _data(
     training, names = held(source := read(data, "train"), data)
     if test or (data.is_dir() and read_official_folder(data, "test")):
         return training, held(read(test or data, "test"), test or data, names)[0]
-    with suppress(InputError):  # The test split may be missing.
+    try:
         if source.is_split("train") and (testing := read(data, "test")).is_split("test"):
-            try:
-                if _labels_in(testing).isdisjoint(_labels_in(source)):
-                    raise InputError("It has none of the training labels.")
-                return training, held(testing, data, names)[0]
-            except InputError as error:
-                warnings.warn(
-                    f"The test split is not used. {error}", MeasurementWarning, stacklevel=2
-                )
+            # A test split whose labels are withheld has others instead, such as -1.
+            if _labels_in(testing).isdisjoint(_labels_in(source)):
+                raise InputError("It has none of the training labels.")
+            return training, held(testing, data, names)[0]
+    except UnnamedInputsError:  # The file has no test split.
+        pass
+    except InputError as error:
+        warnings.warn(f"The test split is not used. {error}", MeasurementWarning, stacklevel=2)
     return training, None
 
 
 def _labels_in(source: Source) -> set[str]:
-    """A test split whose labels are withheld has others instead, such as -1 or unknown."""
     labels = source.read_labels(np.arange(source.count)) if source.read_labels else np.zeros(0)
     return set(label_names(labels.astype(int) if labels.dtype == bool else labels))

@@ -15,7 +15,8 @@ from scipy import fft
 from empirical._engine.arrays import Flags, Floats, blocks, evenly_spaced
 from empirical._engine.bases import Axes, Basis, Cosines, Span
 from empirical._errors import InputError, MeasurementWarning
-from empirical._inputs.data.source import Source, as_source, in_order_of
+from empirical._inputs.data.objects import as_source
+from empirical._inputs.data.source import Source, in_order_of
 from empirical._inputs.features import Shape, flat_rows, given_shape, in_column_order, per_feature
 from empirical._inputs.noise import Noise
 from empirical._runs.pictures import image_axes
@@ -124,7 +125,11 @@ def _shared_or_own(
     rows = given[:, None] if is_shared and given.ndim == 1 < len(point) else given
     own = _own_rows(rows, source, shape, is_basis) if is_one_each or not is_shared else None
     if shared is not None and is_shared:
-        if own is not None and not is_basis and (own != shared).any():
+        # One number a point, or one picture a point where there are as many channels.
+        is_likely = is_one_each and (
+            given.size == len(given) or (given.ndim == 3 and len(given) <= 4)
+        )
+        if own is not None and is_likely and not is_basis and (own != shared).any():
             each = (len(given), *[1] * (len(point) + 1 - given.ndim), *given.shape[1:])
             warnings.warn(
                 f"The {_NOUNS[kind]} has shape {given.shape}, and is read as one for all the "
@@ -155,12 +160,15 @@ def _own_rows(given: np.ndarray, source: Source, shape: Shape, is_basis: bool) -
 
 def _warn_of_rounding(deviations: Floats, source: Source) -> None:
     """numpy gives a constant feature a deviation near its rounding error, and not 0."""
-    values = np.abs(source.points(np.array([0]))).ravel()[: len(deviations)]
-    is_tiny = (deviations <= 10 * _ROUNDING * values) & (deviations <= 1e-4 * deviations.max())
-    if count := np.count_nonzero(is_tiny & (deviations > 0)):
+    rows = evenly_spaced(source.count, _FEWEST_FOR_SPREADS)
+    values = source.points(rows).reshape(len(rows), -1)[:, : len(deviations)]
+    least = np.minimum(10 * _ROUNDING * np.abs(values[0]), 1e-4 * deviations.max())
+    is_tiny = (values == values[0]).all(axis=0) & (deviations > 0) & (deviations <= least)
+    if is_tiny.any():
         warnings.warn(
-            f"The noise on {count} of the features is as small as their rounding errors, yet they "
-            "count towards n. If they are constant, set it to 0, or use Noise.standardised.",
+            f"Feature {is_tiny.argmax()} seems constant, and its noise is as small as a rounding "
+            "error, yet it counts as a dimension. Give constant features no noise, or use "
+            "Noise.standardised.",
             MeasurementWarning,
             stacklevel=2,
         )
@@ -268,7 +276,7 @@ def _standard_scale(data: Any, source: Source, shape: Shape) -> Floats:
             "or pass the training data to it, as in Noise.standardised(x_train)."
         )
     first, size = reference.points(np.array([0])), math.prod(shape)
-    is_flat = first.size == size in shape
+    is_flat = first.size == size and size in shape
     if not is_flat and flat_rows(first, Source(1, reference.read), shape, 1) is None:
         raise InputError(
             f"The points given to Noise.standardised have shape {first.shape[1:]}, and the inputs "
@@ -288,12 +296,13 @@ def _divisor_of(reference: Source, inputs: Source) -> int:
         return inputs.divisor if white > 1 or exceeds_one else 1
     if white == 1 or not exceeds_one:
         return 1
-    if ((values := sample(inputs)) < 0).any():
+    # Resizing and attacks leave pixels a little outside [0, 1].
+    if ((values := sample(inputs)) < -0.25).any():
         raise InputError(
             "Noise.standardised was given bytes, and the inputs have negative values. Give it "
             "data that are normalised as the inputs are."
         )
-    return 1 if (values > 1).any() else white
+    return 1 if (values > 2).any() else white
 
 
 def _whole(source: Source) -> Source:

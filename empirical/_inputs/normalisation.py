@@ -2,12 +2,15 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from empirical._errors import MeasurementWarning
 from empirical._inputs.data.source import Source, are_in_place, as_array, places_of
+from empirical._inputs.model.adapter import ModelOptions
 
 
 def matched_by_name(given: Mapping[str, Any], source: Source) -> dict[str, Any]:
@@ -19,8 +22,8 @@ def matched_by_name(given: Mapping[str, Any], source: Source) -> dict[str, Any]:
         named = list(values.items()) if isinstance(values, Mapping | pd.Series) else []
         places = places_of(source.columns, [str(key) for key, _ in named])
         is_moved = source.is_reordered or not are_in_place(places)
-        if None not in places:
-            matched[name] = [named[place][1] for place in places]
+        if named and (np.array([k is not None for k in places]) | source.is_category).all():
+            matched[name] = [1 if place is None else named[place][1] for place in places]
         elif is_moved and as_array(values, name).size > 1:
             warnings.warn(
                 f"{name} does not name every column, so its values are taken in the model's order "
@@ -30,3 +33,24 @@ def matched_by_name(given: Mapping[str, Any], source: Source) -> dict[str, Any]:
                 stacklevel=4,
             )
     return matched
+
+
+def sparing_categories(options: ModelOptions, source: Source) -> ModelOptions:
+    """A category's code must reach the model as it is."""
+    spared: dict[str, Any] = {
+        name: np.where(source.is_category, neutral, values).tolist()
+        for name, values, neutral in (("mean", options.mean, 0), ("std", options.std, 1))
+        if values and source.categories and len(values) in (1, len(source.is_category))
+    }
+    return replace(options, **spared)
+
+
+def warn_of_square_points(options: ModelOptions, shape: tuple[int, ...]) -> None:
+    count = max(len(options.mean or ()), len(options.std or ()))
+    if count > 1 and shape == (count, count):
+        warnings.warn(
+            f"A point has shape {shape}, and mean and std are applied along its first axis. If "
+            "they are meant for the last, normalise within the model instead.",
+            MeasurementWarning,
+            stacklevel=5,
+        )

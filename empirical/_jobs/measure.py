@@ -23,6 +23,7 @@ from empirical._runs.schema import RUN
 from empirical._runs.store import PICTURES, RunFolder
 from empirical._work import options as check
 from empirical._work.gradient_check import warn_of_false_gradients
+from empirical._work.matching import warn_of_other_index
 from empirical._work.noisy import prepare_with_noise
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import Problem
@@ -116,6 +117,7 @@ def measure(
     budget = DEFAULT_BUDGET + (round(_forecast(job)) if method == "plain" else 0)
     budget = budget if max_evaluations is None else check.budget(max_evaluations)
     seed, distances = check.seed(seed), bool(check.one_of("distances", distances, (False, True)))
+    warn_of_other_index(inputs, radius, "radius")
     radius = None if radius is None else check.lengths("radius", radius)
     with measuring():
         problem = prepare_with_noise(

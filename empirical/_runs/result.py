@@ -36,7 +36,7 @@ class RunResult:
         names = self.manifest["classes"] or []
         if np.isnan(number):
             return ""
-        return str(names[int(number)] if number < len(names) else int(number))
+        return str(names[int(number)] if 0 <= number < len(names) else int(number))
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write the table, with the names of the classes if they have any."""

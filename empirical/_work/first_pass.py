@@ -66,6 +66,7 @@ def first_pass(
     predictions: list[Any] = []
     has_missing, keys = False, source.category_keys
     digests, bounds, names = [], classifier.forward.bounds, classifier.convention.names
+    are_signs = classifier.convention.are_signs
     size = max(CHUNK_ELEMENTS // int(np.prod(classifier.forward.point_shape)), 1)
     for positions in blocks(source.count, size):
         points = source.points(positions).reshape(len(positions), -1)
@@ -88,14 +89,19 @@ def first_pass(
         batch = classifier.points(points)
         predictions += (
             label_names(classifier.raw_scores(batch))
-            if names
+            if names or are_signs
             else classifier.predict(batch).tolist()
         )
         keyed = points.copy() if keys else points
         for k, own in keys.items():
             keyed[:, k] = own[points[:, k].astype(int)]
         digests += point_digests(keyed)
-    if not names:
+    if are_signs:  # Unless the data show labels that the probes did not.
+        are_signs = set(predictions) <= {"-1", "1"}
+        classifier.convention = replace(classifier.convention, are_signs=are_signs)
+        if are_signs or all(map(str.isdigit, predictions)):
+            return np.array(predictions, int).clip(0), digests, has_missing
+    elif not names:
         return np.array(predictions), digests, has_missing
     # The model returns names, and the probes may have missed some.
     names = tuple(sorted({*names, *predictions, *([] if labels is None else label_names(labels))}))

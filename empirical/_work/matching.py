@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.stats import binom
 
@@ -42,6 +43,29 @@ def in_fitted_order(source: Source, model: Any) -> Source:
     return in_order_of(source, fitted_columns(model) or (names if is_named else None))
 
 
+def with_names(inputs: Any, model: Any) -> Any:
+    """Rows of a table, as one Series or a list of them, keep the names that the model knows."""
+    rows = [inputs] if isinstance(inputs, pd.Series) else inputs
+    names = fitted_columns(model) or tree_columns(model)
+    if names and isinstance(rows, list) and rows and all(isinstance(r, pd.Series) for r in rows):
+        is_named = None not in places_of(names, list(map(str, rows[0].index)))
+        return pd.DataFrame(rows).infer_objects() if is_named else inputs
+    return inputs
+
+
+def warn_of_other_index(inputs: Any, values: Any, name: str) -> None:
+    """Values go with the points by position, as they do in scikit-learn."""
+    if not all(isinstance(each, pd.Series | pd.DataFrame) for each in (inputs, values)):
+        return
+    if set(inputs.index) == set(values.index) and not inputs.index.equals(values.index):
+        warnings.warn(
+            f"The index of {name} is in another order than that of the inputs, and they are "
+            f"paired by position. To pair them by index, pass {name}.loc[inputs.index].",
+            MeasurementWarning,
+            stacklevel=5,
+        )
+
+
 def adapt_to_data(
     model: Any, source: Source, labels: Any, options: ModelOptions
 ) -> tuple[Source, Adapted]:
@@ -72,8 +96,8 @@ def _labels_bear_out(classifier: Classifier, source: Source) -> bool:
     rows, count = evenly_spaced(source.count, 64), classifier.convention.class_count
     codes = encode_labels(source.read_labels(rows), rows, source.classes, count)[0]
     predicted = classifier.predict(classifier.points(source.points(rows))).cpu().numpy()
-    error_rate = 1 - 1 / max(len(set(codes)), 2)
-    return binom.cdf((codes != predicted).sum(), len(rows), error_rate) < 0.01
+    errors, classes = (codes != predicted).sum(), max(len(set(codes)), 2)
+    return (classes > 2 and not errors) or binom.cdf(errors, len(rows), 1 - 1 / classes) < 0.01
 
 
 def _adapt_in_any_form(

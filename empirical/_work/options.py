@@ -1,6 +1,6 @@
 """Check the options of the public functions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, TypedDict
 
@@ -89,6 +89,19 @@ def point_indices(indices: Any, count: int) -> np.ndarray:
             "They name the points and do not select them."
         )
     return values.astype(np.int64)
+
+
+def class_list(classes: Any) -> Any:
+    """A dict may map the names to their numbers, or the numbers to their names."""
+    if isinstance(classes, Mapping):
+        for names in (classes, {number: name for name, number in classes.items()}):
+            if set(names) == set(range(len(classes))):
+                return [names[number] for number in range(len(classes))]
+    if isinstance(classes, Mapping | set | frozenset):
+        raise InputError(
+            "classes has no order. List the names in the order of the model's outputs."
+        )
+    return classes
 
 
 def model_options(given: ModelKeywords) -> ModelOptions:

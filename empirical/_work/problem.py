@@ -13,20 +13,25 @@ from empirical._engine.arrays import Integers
 from empirical._engine.bases import Basis
 from empirical._errors import InputError, MeasurementWarning
 from empirical._inputs.coded import with_coded_columns
-from empirical._inputs.data.source import Source, as_array, as_source, refuse_text
+from empirical._inputs.data.objects import as_source
+from empirical._inputs.data.source import Source, as_array, refuse_text
 from empirical._inputs.model.adapter import ModelOptions
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.fitted import fitted_columns
 from empirical._inputs.model.foreign import OnnxModel, is_estimator
 from empirical._inputs.model.trees import is_booster
 from empirical._inputs.noise_fit import FittedNoise
-from empirical._inputs.normalisation import matched_by_name
+from empirical._inputs.normalisation import (
+    matched_by_name,
+    sparing_categories,
+    warn_of_square_points,
+)
 from empirical._inputs.scaling import scaled_for
 from empirical._runs.schema import PIXEL_UNITS
 from empirical._work.first_pass import Digest, first_pass
 from empirical._work.labelling import read_labels, target_classes
-from empirical._work.matching import adapt_to_data, in_fitted_order
-from empirical._work.options import ModelKeywords, model_options, point_indices
+from empirical._work.matching import adapt_to_data, in_fitted_order, warn_of_other_index, with_names
+from empirical._work.options import ModelKeywords, class_list, model_options, point_indices
 
 
 class Batch(NamedTuple):
@@ -127,10 +132,11 @@ def prepare(
     holds_fixed: bool = False,
 ) -> Problem:
     """With ``holds_fixed``, the caller will keep a table's text and missing values as they are."""
-    source = in_fitted_order(as_source(inputs, keeps_text=True), model)
+    warn_of_other_index(inputs, labels, "labels")
+    source = in_fitted_order(as_source(with_names(inputs, model), keeps_text=True), model)
     calling = cast(ModelKeywords, {**calling, **matched_by_name(calling, source)})
     options = replace(model_options(calling), needs_scores=needs_scores)
-    classes = calling.get("classes")
+    classes = class_list(calling.get("classes"))
     if options.device is None and torch.is_tensor(inputs) and inputs.device.type != "cpu":
         options = replace(options, device=inputs.device)
     if not holds_fixed or isinstance(model, torch.nn.Module | OnnxModel):
@@ -140,7 +146,9 @@ def prepare(
     source = scaled_for(source, model, options)
     if holds_fixed and (is_estimator(model) or is_booster(model)):
         source = with_coded_columns(source, model)
+    options = sparing_categories(options, source)
     source, adapted = adapt_to_data(model, source, labels, options)
+    warn_of_square_points(options, adapted.classifier.forward.model_shape)
     if labels is not None:
         unlabelled = replace(source.without_labels(), classes=source.classes)
         source = unlabelled.with_labels(_labels_of(labels, source.count))
@@ -153,6 +161,12 @@ def prepare(
     read = read_labels(raw, predicted, indices, source, adapted, classes, labels is not None)
     if target is not None:
         classifier.target = target_classes(target, read.names, classifier.convention.class_count)
+        if len(classifier.target) < as_array(target, "target").size == source.count:
+            message = (
+                "target is one set of classes for all the points. For a target of each point's "
+                "own, measure the points in groups."
+            )
+            warnings.warn(message, MeasurementWarning, stacklevel=4)
 
     is_scaled = (source.divisor or 1) > 1
     units = PIXEL_UNITS if is_scaled else "the units of the inputs"

@@ -12,12 +12,22 @@ import scipy.io
 import scipy.sparse
 import torch
 from PIL import Image
+from sklearn.linear_model import LogisticRegression
 from torch import nn
-from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    SequentialSampler,
+    SubsetRandomSampler,
+    TensorDataset,
+    default_collate,
+)
 
 import empirical
 from empirical import InputError, MeasurementWarning
 from empirical._inputs.data.files import ReadOptions, read_data
+from empirical._inputs.data.objects import as_source
+from empirical._work.problem import prepare
 
 
 def read_only(array):
@@ -352,3 +362,87 @@ def test_only_chosen_points_of_a_huge_file_are_read(plane, plane_files, measure_
     (tmp_path / "huge.npy").unlink()
     plane.check(table)
     assert peak < 10**8
+
+
+def as_dict(items):
+    return dict(zip(("x", "y"), default_collate(items), strict=True))
+
+
+class Halving(DataLoader):
+    def __iter__(self):
+        return ((x / 2, y) for x, y in super().__iter__())
+
+
+@pytest.mark.parametrize(
+    ("load", "expected"),
+    [
+        (lambda s: DataLoader(s, 4, shuffle=True, collate_fn=as_dict, drop_last=True), range(10)),
+        (lambda s: DataLoader(s, 2, sampler=SubsetRandomSampler([7, 1, 4, 9, 2])), [1, 2, 4, 7, 9]),
+        (lambda s: DataLoader(s, 2, sampler=SequentialSampler(range(3))), range(3)),
+        (lambda s: DataLoader(s, None), range(10)),
+        (lambda s: Halving(s, 4), np.arange(10) / 2),
+    ],
+)
+def test_a_loader_gives_its_own_points_in_the_data_set_s_order(load, expected):
+    source = as_source(load(TensorDataset(torch.arange(10.0)[:, None], torch.arange(10))))
+    assert source.points(np.arange(source.count)).ravel().tolist() == list(expected)
+
+
+def test_a_random_order_that_cannot_be_undone_is_warned_of():
+    torch.manual_seed(0)
+    with pytest.warns(MeasurementWarning, match="random order"):
+        as_source(Halving(TensorDataset(torch.eye(10), torch.arange(10)), 4, shuffle=True))
+
+
+def test_an_image_folder_s_labels_are_positions_among_numbered_classes():
+    dataset = TensorDataset(torch.eye(3), torch.arange(3))
+    dataset.classes, dataset.class_to_idx = ["1", "10", "2"], {"1": 0, "10": 1, "2": 2}
+    assert prepare(lambda x: 5 * x, dataset, None, {}).accuracy == 1
+
+
+@pytest.fixture
+def fitted():
+    """A table with its columns reversed, its labels, a model, and the exact distances."""
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=list("abc"))
+    model = LogisticRegression().fit(table, labels := table["a"] > 0)
+    exact = np.abs(model.decision_function(table)) / np.linalg.norm(model.coef_)
+    return table[list("cba")], labels, model, exact
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_rows_given_as_series_are_read_by_name(fitted, count):
+    table, _, model, exact = fitted
+    rows = table.iloc[0] if count == 1 else [table.iloc[0], table.iloc[1]]
+    found = empirical.boundary_distance(model, rows).table["distance"]
+    np.testing.assert_allclose(found, exact[:count], rtol=0.01)
+
+
+def test_labels_whose_index_is_in_another_order_are_warned_of(fitted):
+    table, labels, model, _ = fitted
+    with pytest.warns(MeasurementWarning, match="paired by position"):
+        prepare(model, table[::-1], labels, {})
+
+
+@pytest.mark.parametrize("classes", [{"b": 1, "c": 2, "a": 0}, {2: "c", 0: "a", 1: "b"}])
+def test_classes_may_be_a_dict_in_either_direction(classes):
+    assert prepare(lambda x: 5 * x, np.eye(3), list("abc"), {"classes": classes}).accuracy == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "target", "message"),
+    [({"std": [1, 2, 3]}, None, "along its first axis"), ({}, [1, 1, 0], "one set of classes")],
+)
+def test_options_that_could_mean_two_things_are_warned_of(options, target, message):
+    with pytest.warns(MeasurementWarning, match=message):
+        prepare(lambda x: 5 * x.flatten(1), np.ones((3, 3, 3)), None, options, target=target)
+
+
+@pytest.mark.parametrize("std", [10, {"size": 10}])
+def test_std_leaves_the_categories_alone(std):
+    table = pd.DataFrame({"size": [10.0, 10, 10], "kind": list("abc")})
+
+    def model(rows):
+        return (rows["size"] + rows["kind"].map({"a": 1, "b": 2, "c": 3})).to_numpy()
+
+    found = empirical.boundary_distance(model, table, std=std, output="logits").table
+    np.testing.assert_allclose(found["distance"], [20, 30, 40], rtol=0.01)

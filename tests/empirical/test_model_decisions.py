@@ -587,3 +587,15 @@ def test_sigmoid_heads_that_round_to_1_are_warned_of(rows):
 def test_a_confidence_is_not_taken_for_the_scores(rows):
     with pytest.raises(InputError, match="More than one could be its scores"):
         prepare(lambda x: {"class_logits": x, "score": x.amax(1)}, rows[0][:8], None, {})
+
+
+def test_the_data_show_that_minus_one_is_no_sign():
+    """The probes stay near the first points, and see only 1 and -1."""
+
+    def model(x):
+        return torch.where(x[:, 0] > 0, 1, torch.where((x[:, 0] + 1000).abs() < 1, 0, -1))
+
+    points = np.array([[0.5, 0]] * 8 + [[-1000.5, 0]])
+    result = empirical.measure(model, points, radius=1, max_evaluations=2000, classes=["a", "b"])
+    assert result.table["psi"].iloc[-1] > 0.3
+    assert result.class_name(result.table["rival"].iloc[-1]) == "-1"

@@ -288,14 +288,16 @@ def test_timm_model_uses_its_own_transform(tmp_path):
     torch.testing.assert_close(ours, network(transform(photo)[None]), atol=1e-4, rtol=1e-4)
 
 
-def test_a_normaliser_that_is_left_out_of_several_sets_of_weights_is_warned_of(tmp_path):
-    state = {
-        f"{at}.{k}": v for at in ("model", "ema") for k, v in nn.Linear(2, 2).state_dict().items()
-    }
-    torch.save(state | {"normalizer.new_mean": torch.ones(1)}, tmp_path / "w.pt")
-    with pytest.warns(empirical.MeasurementWarning, match="normalised by normalizer.new_mean"):
-        notes = load_weights(nn.Linear(2, 2), tmp_path / "w.pt")
-    assert notes[1].endswith("are unused: normalizer.new_mean.")
+@pytest.mark.parametrize("mean", [None, "0.5"])
+def test_a_normaliser_beside_several_sets_of_weights_is_warned_of(
+    plane_files, tmp_path, recwarn, mean
+):
+    code, data = f"{tmp_path}/net.py:Net", next(tmp_path.glob("*.npz"))
+    state = load_with_notes(code, None, False)[0].state_dict()
+    torch.save({"model": state, "ema": state, "mean": torch.ones(1)}, tmp_path / "w.pt")
+    notes = InputFlags(code, data, tmp_path / "w.pt", mean=mean).load().source.notes
+    assert "w.pt holds mean." in notes[-1]
+    assert [str(each.message) for each in recwarn] == notes[-1:] * (mean is None)
 
 
 def test_the_weights_of_an_averaged_model_load(tmp_path):

@@ -360,7 +360,7 @@ def test_frequencies_of_images_with_five_channels(shape):
 def test_training_bytes_are_brought_to_the_scale_of_the_inputs(largest, kind, unit):
     """``unit`` is the byte that the model sees as 1."""
     data = np.random.default_rng(1).integers(largest + 1, size=(50, SIZE), dtype=np.uint8)
-    points = data[:2] if kind is np.uint8 else data[:2] / unit
+    points = data[:2] if kind is np.uint8 else data[:2] / unit * (1 + 2e-7)
     options = {"scale_bytes": unit > 1} if kind is np.uint8 else {}
     found = empirical.boundary_distance(linear(), points, noise=Noise.standardised(data), **options)
     expected = np.abs(data[:2] @ WEIGHT) / np.linalg.norm(WEIGHT * data.std(axis=0))
@@ -399,5 +399,7 @@ def test_scales_that_fit_both_the_channels_and_the_points_are_warned_of():
 
 @pytest.mark.parametrize("make", [Noise.scaled, lambda each: Noise.covariance(np.diag(each**2))])
 def test_a_constant_feature_s_rounding_error_is_warned_of(make):
-    with pytest.warns(MeasurementWarning, match="1 of the features is as small"):
-        empirical.boundary_distance(linear(), POINTS, noise=make(np.r_[1e-15, np.ones(SIZE - 1)]))
+    with pytest.warns(MeasurementWarning, match="Feature 0 seems constant"):
+        empirical.boundary_distance(
+            linear(), POINTS[:1], noise=make(np.r_[1e-15, np.ones(SIZE - 1)])
+        )

@@ -86,7 +86,10 @@ def test_a_first_name_may_begin_with_a_hash(table):
     assert contents(source) == (POINTS, LABELS)
 
 
-@pytest.mark.parametrize("text", ["file,label\nu,a|b\nv,a|c\n", "label\na|b\na|c\n"])
+@pytest.mark.parametrize(
+    "text",
+    ["file,label\nu,a|b\nv,a|c\n", "label\na|b\na|c\n", 'Notes\nid|label\n1|"a|b"\n2|"a|c"\n'],
+)
 def test_bars_within_labels(tmp_path, text):
     (tmp_path / "y.csv").write_text(text)
     source = with_labels_from(tmp_path / "y.csv", from_array(np.array(POINTS)), ReadOptions())

@@ -13,11 +13,11 @@ import scipy.sparse
 import torch
 
 from empirical._errors import InputError
+from empirical._inputs.data.objects import as_source
 from empirical._inputs.data.source import (
     SPLIT_NOTE,
     Source,
     as_array,
-    as_source,
     from_array,
     input_key,
     label_key,
@@ -25,6 +25,10 @@ from empirical._inputs.data.source import (
     unused_keys,
 )
 from empirical._inputs.model.weights import read_torch_file
+
+
+class UnnamedInputsError(InputError):
+    """No array in the file has a name that marks it as the inputs."""
 
 
 class Keys(NamedTuple):
@@ -110,7 +114,7 @@ def _pick(path: Path, names: Sequence[str], keys: Keys) -> tuple[str, str | None
     if inputs is None and len(names) == 1:  # Such as a file of labels alone.
         inputs, labels = names[0], None
     if inputs is None:
-        raise InputError(
+        raise UnnamedInputsError(
             f"{path} holds {listed(names)}. Name the inputs with --columns and the labels with "
             "--label-column, or save them as x and y."
         )

@@ -1,8 +1,8 @@
-"""Data that can be read a few points at a time, and the objects in memory that become it."""
+"""Data that can be read a few points at a time."""
 
 import warnings
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 import torch
-from torch.utils import data as torch_data
 
 from empirical._errors import InputError, MeasurementWarning, brief
 
@@ -271,29 +270,6 @@ def in_order_of(source: Source, wanted: Sequence[str] | None) -> Source:
     )
 
 
-def as_source(inputs: Any, *, keeps_text: bool = False) -> Source:
-    if isinstance(inputs, Source | pd.DataFrame):
-        source = inputs if isinstance(inputs, Source) else from_frame(inputs)
-        return source if keeps_text else refuse_text(source)
-    if isinstance(inputs, torch_data.DataLoader):
-        return _from_loader(inputs)
-    if isinstance(inputs, torch_data.IterableDataset):
-        return _from_dataset(list(inputs))
-    if torch.is_tensor(inputs) or scipy.sparse.issparse(inputs):
-        return from_array(inputs)
-    if isinstance(inputs, Mapping):
-        points, labels = _split_item(inputs)
-        source = as_source(points).noting(_item_notes(inputs))
-        return source if labels is None else source.with_labels(labels)
-    if isinstance(inputs, Iterator):
-        raise InputError("The inputs are an iterator, which can be read only once. Pass a list.")
-    if isinstance(inputs, torch_data.Dataset) or _holds_items(inputs):
-        return _from_dataset(inputs)
-    if isinstance(inputs, str) or hasattr(inputs, "__fspath__"):
-        raise InputError("The inputs are a path. Load the file, or use 'heattheory measure'.")
-    return from_array(as_array(inputs, "inputs"))
-
-
 def find_key(names: Sequence[Any], wanted: Sequence[str]) -> Any:
     """The name that matches the earliest wanted one, whatever its case; else None."""
     lowered = {str(name).strip().lower(): name for name in names}
@@ -320,60 +296,3 @@ def unused_keys(names: Sequence[Any]) -> list[str]:
         "pass it as labels= (--label-column)."
     )
     return [note] if names else []
-
-
-def _holds_items(inputs: Any) -> bool:
-    """Whether it is a sequence of records or of (input, label) pairs, as a data set is."""
-    with suppress(TypeError, ValueError, LookupError):
-        first = None if hasattr(inputs, "dtype") else inputs[0]
-        is_pair = isinstance(first, tuple) and len(first) == 2
-        return isinstance(first, Mapping) or (is_pair and np.ndim(first[0]) > np.ndim(first[1]))  # type: ignore[index]
-    return False
-
-
-def _split_item(item: Any) -> tuple[Any, Any]:
-    if isinstance(item, Mapping):
-        if (key := input_key(list(item))) is None:
-            raise InputError(f"Items have keys {list(item)}. Make them (input, label) pairs.")
-        return item[key], item.get(label_key(list(item)))
-    if isinstance(item, tuple | list) and np.ndim(item[0]) > 0:
-        return item[0], item[1] if len(item) > 1 else None
-    return item, None
-
-
-def _from_dataset(dataset: Any) -> Source:
-    def reader(part: int, what: str) -> Reader:
-        return lambda rows: as_array(
-            [as_array(_split_item(dataset[int(row)])[part], what) for row in rows], what
-        )
-
-    if len(dataset) == 0:
-        return from_array(np.empty((0, 1)))
-    first = dataset[0]
-    labels = None if _split_item(first)[1] is None else reader(1, "labels")
-    classes = None
-    if isinstance(named := getattr(dataset, "classes", None), Collection):
-        # torchvision's ImageNet names each class by a tuple of synonyms.
-        classes = [", ".join(map(str, name)) if type(name) is tuple else name for name in named]
-    return Source(len(dataset), reader(0, "inputs"), labels, classes, notes=_item_notes(first))
-
-
-def _item_notes(item: Any) -> list[str]:
-    if not isinstance(item, Mapping) or label_key(list(item)) is not None:
-        return []
-    return unused_keys([key for key in item if key != input_key(list(item))])
-
-
-def _from_loader(loader: torch_data.DataLoader) -> Source:
-    # The data set's own order keeps a point's index meaningful when the loader shuffles.
-    whole = isinstance(loader.sampler, torch_data.SequentialSampler | torch_data.RandomSampler)
-    if whole and loader.batch_size and loader.collate_fn is torch_data.default_collate:
-        return _from_dataset(loader.dataset)
-    items = list(loader)
-    batches = [_split_item(batch) for batch in items]
-    if not batches:
-        return from_array(np.empty((0, 1)))
-    inputs = np.concatenate([as_array(part, "inputs") for part, _ in batches])
-    if batches[0][1] is None:
-        return replace(from_array(inputs), notes=_item_notes(items[0]))
-    return from_array(inputs, np.concatenate([as_array(part, "labels") for _, part in batches]))

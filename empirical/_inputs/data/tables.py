@@ -150,7 +150,10 @@ def _below_titles(sheet: Sheet) -> tuple[Sheet, int]:
         # A title may hold the delimiter. Unlike a header above units, it names no label.
         upper, lower = (sheet.cells(sheet.codes[k]) for k in (start, start + 1))
         is_short = counts[start] < min(width, counts[start + 1]) and upper[0] != ""
-        start += is_header[start] and not label_key(upper) and bool(is_short or label_key(lower))
+        filled = sheet.codes[start + 1][sheet.codes[start + 1] > 0]
+        are_names = np.isin(sheet.codes[start + 1 :], filled).sum() == len(set(filled)) >= width
+        if is_header[start] and are_names and not label_key(upper):
+            start += bool(is_short or label_key(lower))
     if is_header[start] and not numbers[start].any():
         return sheet.rows(slice(start, None)), start
     start = int((~is_comment & ~(is_slight & ~numbers.any(axis=1))).argmax())

@@ -20,7 +20,7 @@ class Convention:
     names: tuple[str, ...] = ()
     """The labels, when the model returns some that cannot serve as class numbers."""
     are_signs: bool = False
-    """Whether the labels are ±1, so that −1 is class 0. Otherwise −1 is no class, but abstains."""
+    """Whether the labels are ±1, so that −1 is class 0. Otherwise −1 is an abstention."""
     are_likelihoods: bool = False
     """Whether margins are taken between the logarithms of the scores."""
     # The last three make the scores agree with a decision that the model states.

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from empirical._engine.ambient import default_device_for
 from empirical._errors import InputError
-from empirical._inputs.data.source import Source, as_array, as_source, from_array, label_key
+from empirical._inputs.data.objects import as_source
+from empirical._inputs.data.source import Source, as_array, from_array, label_key
 from empirical._inputs.model.layers import Wrapper
 from empirical._inputs.model.returned import arrays_in
 from empirical._inputs.model.tuning import same_scores

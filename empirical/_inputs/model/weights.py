@@ -2,7 +2,6 @@
 
 import pickle
 import re
-import warnings
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -13,13 +12,14 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from empirical._errors import InputError, MeasurementWarning, brief
+from empirical._errors import InputError, brief
 from empirical._inputs.model.packed import is_packed, unpack
 
 _CONTAINERS = ("state_dict", "model_state_dict", "model", "net", "state")
 _WRAPPERS = ("module", "_orig_mod")
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?)(?![a-z])", re.IGNORECASE)
-_NORMALISER = re.compile(r"(?<!running_)(?<![a-z])(mean|std|mu|sigma)$", re.IGNORECASE)
+_MEAN = re.compile(r"(?<!running_)(?<![a-z])(mean|mu)$", re.IGNORECASE)
+NORMALISER_UNUSED = "If the model's inputs were normalised so, pass --mean and --std."
 
 
 def require_trust(path: Path, what: str, trust: bool) -> None:
@@ -91,13 +91,9 @@ def load_weights(module: nn.Module, path: Path, trust: bool = False) -> list[str
         notes.append(
             f"These tensors in {path.name} are not the model's, and are unused: {_listed(left)}."
         )
-    if normalisers := list(filter(_NORMALISER.search, left)):
-        warnings.warn(
-            f"The model was probably trained on inputs normalised by {_listed(normalisers)} in "
-            f"{path.name}. Unless the data are normalised so, pass those as --mean and --std.",
-            MeasurementWarning,
-            stacklevel=2,
-        )
+    outside = [name for name in state if not name.startswith(sets)]
+    if means := list(filter(_MEAN.search, outside)):
+        notes.append(f"{path.name} holds {_listed(means)}. {NORMALISER_UNUSED}")
     return notes
 
 

@@ -9,7 +9,7 @@ import torch
 import heattheory as ht
 from empirical._engine.ambient import measuring
 from empirical._errors import InputError
-from empirical._inputs.data.source import as_source
+from empirical._inputs.data.objects import as_source
 from empirical._methods.manifold.geometry import ExactGeometry, Geometry
 from empirical._methods.manifold.latent import LatentGeometry
 from heattheory._manifolds.base import complement

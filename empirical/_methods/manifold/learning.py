@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from empirical._engine.ambient import own_torch_state
 from empirical._engine.devices import choose_device
 from empirical._errors import InputError
-from empirical._inputs.data.source import as_source
+from empirical._inputs.data.objects import as_source
 from empirical._inputs.scaling import ALWAYS_SCALED
 from empirical._methods.manifold.autoencoder import Autoencoder
 from empirical._work import options as check

@@ -14,14 +14,8 @@ from empirical._engine.ambient import default_device_for
 from empirical._errors import InputError, MeasurementWarning, brief
 from empirical._inputs.data.files import ReadOptions, read_data
 from empirical._inputs.data.labels import encode_labels, places_among
-from empirical._inputs.data.source import (
-    Source,
-    are_in_place,
-    as_source,
-    in_order_of,
-    listed,
-    places_of,
-)
+from empirical._inputs.data.objects import as_source
+from empirical._inputs.data.source import Source, are_in_place, in_order_of, listed, places_of
 from empirical._work.fitting import as_floats, held_in_memory
 
 _PLANAR_LINES, _POINTS_A_LINE, _INNER_RADIUS = 25, 50, 5.0
