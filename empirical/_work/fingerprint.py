@@ -108,7 +108,7 @@ def identity_of(problem: Problem, stored: dict[str, Any] | None = None) -> dict[
         )
     is_lacking = np.zeros(len(points), bool)
     for (k, own), column in zip(keys.items(), wanted, strict=True):
-        matches = np.equal.outer(column, own)
+        matches = np.equal.outer(column[: len(points)], own)
         points[:, k], is_lacking = matches.argmax(axis=1), is_lacking | ~matches.any(axis=1)
     if is_lacking.all():
         raise InputError(

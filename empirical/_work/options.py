@@ -94,9 +94,11 @@ def point_indices(indices: Any, count: int) -> np.ndarray:
 def class_list(classes: Any) -> Any:
     """A dict may map the names to their numbers, or the numbers to their names."""
     if isinstance(classes, Mapping):
-        for names in (classes, {number: name for name, number in classes.items()}):
-            if set(names) == set(range(len(classes))):
-                return [names[number] for number in range(len(classes))]
+        numbers = [str(number) for number in range(len(classes))]
+        for pairs in (classes.items(), zip(classes.values(), classes, strict=True)):
+            names = {str(number): name for number, name in pairs}
+            if names.keys() == set(numbers):
+                return [names[number] for number in numbers]
     if isinstance(classes, Mapping | set | frozenset):
         raise InputError(
             "classes has no order. List the names in the order of the model's outputs."

@@ -388,16 +388,18 @@ def test_a_loader_gives_its_own_points_in_the_data_set_s_order(load, expected):
     assert source.points(np.arange(source.count)).ravel().tolist() == list(expected)
 
 
-def test_a_random_order_that_cannot_be_undone_is_warned_of():
+@pytest.mark.parametrize(("kind", "size"), [(Halving, 4), (DataLoader, None)])
+def test_a_random_order_that_cannot_be_undone_is_warned_of(kind, size):
     torch.manual_seed(0)
     with pytest.warns(MeasurementWarning, match="random order"):
-        as_source(Halving(TensorDataset(torch.eye(10), torch.arange(10)), 4, shuffle=True))
+        as_source(kind(TensorDataset(torch.eye(10), torch.arange(10)), size, shuffle=True))
 
 
 def test_an_image_folder_s_labels_are_positions_among_numbered_classes():
     dataset = TensorDataset(torch.eye(3), torch.arange(3))
     dataset.classes, dataset.class_to_idx = ["1", "10", "2"], {"1": 0, "10": 1, "2": 2}
-    assert prepare(lambda x: 5 * x, dataset, None, {}).accuracy == 1
+    problem = prepare(lambda x: 5 * x, dataset, None, {}, target=["2"])
+    assert (problem.accuracy, problem.classifier.target) == (1, (2,))
 
 
 @pytest.fixture
@@ -423,7 +425,7 @@ def test_labels_whose_index_is_in_another_order_are_warned_of(fitted):
         prepare(model, table[::-1], labels, {})
 
 
-@pytest.mark.parametrize("classes", [{"b": 1, "c": 2, "a": 0}, {2: "c", 0: "a", 1: "b"}])
+@pytest.mark.parametrize("classes", [{"b": 1, "c": 2, "a": 0}, {"2": "c", "0": "a", "1": "b"}])
 def test_classes_may_be_a_dict_in_either_direction(classes):
     assert prepare(lambda x: 5 * x, np.eye(3), list("abc"), {"classes": classes}).accuracy == 1
 

@@ -599,3 +599,14 @@ def test_the_data_show_that_minus_one_is_no_sign():
     result = empirical.measure(model, points, radius=1, max_evaluations=2000, classes=["a", "b"])
     assert result.table["psi"].iloc[-1] > 0.3
     assert result.class_name(result.table["rival"].iloc[-1]) == "-1"
+
+
+def test_the_sign_of_a_row_on_the_boundary_is_class_0():
+    points = np.array([[1.0, 0], [-1, 0]] * 4 + [[0, 0]])
+    with pytest.warns(MeasurementWarning, match="both -1 and 0"):
+        assert prepare(lambda x: x[:, 0].sign(), points, [1, 0] * 4 + [0], {}).accuracy == 1
+
+
+def test_three_right_answers_show_which_output_holds_the_scores():
+    with pytest.warns(MeasurementWarning, match="'0' is measured"):
+        notes_of(lambda x: (x, x.norm(dim=1)), np.eye(3), [0.5**0.5] * 3, [0, 1, 2])

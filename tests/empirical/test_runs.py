@@ -19,6 +19,7 @@ import empirical
 from empirical import InputError
 from empirical._engine import memory
 from empirical._runs.store import RunFolder
+from empirical._store.identity import agreeing
 from empirical._work import progress
 from heattheory.cli import main
 
@@ -259,3 +260,8 @@ def test_a_folder_does_not_mix_predicted_and_true_labels(plane, tmp_path):
     run(plane.points[:1])
     with pytest.raises(InputError, match="predictions as its labels"):
         run(plane.points[1:], plane.labels[1:], indices=[1])
+
+
+def test_rounding_near_a_lone_score_s_threshold_is_no_other_model():
+    assert agreeing([[1], [2], [1e-6]], [[1], [2], [2e-6]]).all()
+    assert not agreeing([[1], [2], [1e-6]], [[1], [2], [1e-3]]).all()

@@ -58,6 +58,7 @@ def contents(source):
         "Flowers, second batch\na,b,kind\n1.5,-2000.25,cat\n3,4,dog\n",
         "Iris, measured by Anderson, 1935\na,b,label\n1.5,-2000.25,cat\n3,4,dog\n",
         "Flowers: big, small, wild, tame\n\na,b,Label\n1.5,-2000.25,cat\n3,4,dog\n",
+        "Iris, from Ann, March\n,a,b,label\n0,1.5,-2000.25,cat\n1,3,4,dog\n",
         "0,1,label\n1.5,-2000.25,cat\n3,4,dog\n",
     ],
 )
@@ -94,6 +95,10 @@ def test_bars_within_labels(tmp_path, text):
     (tmp_path / "y.csv").write_text(text)
     source = with_labels_from(tmp_path / "y.csv", from_array(np.array(POINTS)), ReadOptions())
     assert contents(source)[1] == ["a|b", "a|c"]
+
+
+def test_units_below_a_header_do_not_make_it_a_title(table):
+    assert table("length,width,kind\ncm,cm,class\n1,2,a\n3,4,b\n").columns == ["length", "width"]
 
 
 def test_years_head_their_columns(table):

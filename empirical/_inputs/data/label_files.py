@@ -85,8 +85,8 @@ def _read_lines(
 ) -> tuple[np.ndarray, list[list[str]], list[str]]:
     """The labels under any titles and heading of a text file, its other columns, and notes."""
     sheet = read_sheet(path, ";\t|,")
-    if sheet.delimiter == "|" and sheet.widths[-count - 1 :][0] == 1:
-        # The header has no bar, so the bars are within the labels.
+    if sheet.delimiter == "|" and sheet.widths[-count - 1 :].min() == 1:
+        # A row has no bar, so the bars are within the labels.
         sheet = read_sheet(path, ";\t,")
     sheet = replace(sheet, codes=sheet.codes[:, sheet.codes.any(axis=0)])
     above = len(sheet.codes) - count

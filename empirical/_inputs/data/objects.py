@@ -82,8 +82,11 @@ def _from_dataset(dataset: Any) -> Source:
     if isinstance(named := getattr(dataset, "classes", None), Collection):
         # torchvision's ImageNet names each class by a tuple of synonyms.
         classes = [", ".join(map(str, name)) if type(name) is tuple else name for name in named]
-    if classes and hasattr(dataset, "class_to_idx") and all(str(k).isdecimal() for k in classes):
-        classes = None  # ImageFolder's labels are positions among these, and would pass for names.
+    is_folder = hasattr(dataset, "class_to_idx") and not getattr(dataset, "target_transform", None)
+    if is_folder and labels and classes and all(str(name).isdecimal() for name in classes):
+        # ImageFolder's labels are positions among the names, and would pass for names themselves.
+        names, positions = np.array(classes), labels
+        labels = lambda rows: names[positions(rows)]  # noqa: E731
     return Source(len(dataset), reader(0, "inputs"), labels, classes, notes=_item_notes(first))
 
 
@@ -127,12 +130,15 @@ def _positions_in(loader: torch_data.DataLoader) -> list[int] | None:
     if isinstance(sampler, torch_data.SubsetRandomSampler):
         return sorted(map(int, sampler.indices))
     is_whole = isinstance(sampler, torch_data.SequentialSampler | torch_data.RandomSampler)
-    return list(range(len(sampler.data_source))) if is_whole else None  # type: ignore[attr-defined]
+    count = len(getattr(sampler, "data_source", ()))
+    is_plain = loader.collate_fn is torch_data.default_collate
+    return list(range(count)) if is_whole and (is_plain or len(sampler) == count) else None  # type: ignore[arg-type]
 
 
 def _draws_at_random(loader: torch_data.DataLoader) -> bool:
-    sampler = loader.batch_sampler
-    if not isinstance(sampler, Sized) or isinstance(loader.dataset, torch_data.IterableDataset):
+    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    # A sampler without a length may be endless, or be used up by a trial.
+    if not (isinstance(sampler, Sized) and isinstance(loader.sampler, Sized)):
         return False
-    first, second = ([repr(k) for batch in sampler for k in batch] for _ in range(2))
+    first, second = (list(map(repr, sampler)) for _ in range(2))
     return first != second

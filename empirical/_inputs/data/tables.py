@@ -151,7 +151,8 @@ def _below_titles(sheet: Sheet) -> tuple[Sheet, int]:
         upper, lower = (sheet.cells(sheet.codes[k]) for k in (start, start + 1))
         is_short = counts[start] < min(width, counts[start + 1]) and upper[0] != ""
         filled = sheet.codes[start + 1][sheet.codes[start + 1] > 0]
-        are_names = np.isin(sheet.codes[start + 1 :], filled).sum() == len(set(filled)) >= width
+        are_names = np.isin(sheet.codes[start + 1 :], filled).sum() == len(set(filled))
+        are_names &= len(filled) >= width - (lower[0] == "")  # Row numbers have no name.
         if is_header[start] and are_names and not label_key(upper):
             start += bool(is_short or label_key(lower))
     if is_header[start] and not numbers[start].any():
