@@ -380,12 +380,13 @@ class Halving(DataLoader):
         (lambda s: DataLoader(s, 2, sampler=SubsetRandomSampler([7, 1, 4, 9, 2])), [1, 2, 4, 7, 9]),
         (lambda s: DataLoader(s, 2, sampler=SequentialSampler(range(3))), range(3)),
         (lambda s: DataLoader(s, None), range(10)),
+        (lambda s: DataLoader(s.tensors[0], None), range(10)),
         (lambda s: Halving(s, 4), np.arange(10) / 2),
     ],
 )
 def test_a_loader_gives_its_own_points_in_the_data_set_s_order(load, expected):
     source = as_source(load(TensorDataset(torch.arange(10.0)[:, None], torch.arange(10))))
-    assert source.points(np.arange(source.count)).ravel().tolist() == list(expected)
+    assert source.read(np.arange(source.count)).tolist() == [[each] for each in expected]
 
 
 @pytest.mark.parametrize(("kind", "size"), [(Halving, 4), (DataLoader, None)])

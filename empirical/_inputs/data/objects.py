@@ -114,12 +114,17 @@ def _from_loader(loader: torch_data.DataLoader) -> Source:
         )
     items = list(loader)
     batches = [_split_item(batch) for batch in items]
-    if not batches or (batches[0][1] is not None and np.ndim(batches[0][1]) == 0):
-        return _from_dataset(items)  # It makes no batches.
+    if not batches or (loader.batch_sampler is None and _is_one_point(*batches[0])):
+        return _from_dataset(items)
     inputs = np.concatenate([as_array(part, "inputs") for part, _ in batches])
     if batches[0][1] is None:
         return replace(from_array(inputs), notes=_item_notes(items[0]))
     return from_array(inputs, np.concatenate([as_array(part, "labels") for _, part in batches]))
+
+
+def _is_one_point(inputs: Any, label: Any) -> bool:
+    """A loader that makes no batches may still pass on those of its data set."""
+    return np.ndim(inputs) == 1 if label is None else np.ndim(label) == 0
 
 
 def _positions_in(loader: torch_data.DataLoader) -> list[int] | None:
