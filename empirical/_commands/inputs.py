@@ -247,7 +247,7 @@ class InputFlags(MachineFlags):
         network, notes = load_with_notes(self.model, self.weights, self.trust)
         if notes and notes[-1].endswith(NORMALISER_UNUSED) and not (self.mean or self.std):
             warnings.warn(notes[-1], MeasurementWarning, stacklevel=2)
-        source = self.read(network).noting(notes)
+        source = self._read_labelled(network).noting(notes)
         if self.predicted:
             source = source.without_labels()
         self._warn_of_idle_flags(source)
@@ -262,25 +262,30 @@ class InputFlags(MachineFlags):
             return Inputs(network, source, None)
         return Inputs(network, _with_all_classes(source).only(positions), positions)
 
-    def read(self, network: Any, *, with_label_file: bool = True) -> Source:
-        """All the points of DATA. With --labels, --label-column may belong to either file."""
+    def read(self, network: Any) -> Source:
+        """All the points of DATA, with any labels that it holds itself."""
+        return self._read_own(network, self._reading(network))[0]
+
+    def _read_labelled(self, network: Any) -> Source:
         options = self._reading(network)
+        source, has_label_column = self._read_own(network, options)
         if self.labels is None:
-            return self._read_data(network, options)
-        unnamed = replace(options, table=replace(options.table, label_column=None))
-        source = None
-        if self.label_column and self.data.suffix.lower() in TABLE_SUFFIXES:
-            with suppress(InputError):  # Any other fault shows again below.
-                source = self._read_data(network, options)
-        is_in_data, source = source is not None, source or self._read_data(network, unnamed)
-        if not with_label_file:
             return source
         try:
             return with_labels_from(self.labels, source, options)
         except InputError:
-            if not is_in_data:
+            if not has_label_column:
                 raise
-        return with_labels_from(self.labels, source, unnamed)
+        return with_labels_from(self.labels, source, _without_label_column(options))
+
+    def _read_own(self, network: Any, options: ReadOptions) -> tuple[Source, bool]:
+        """Also whether DATA has the --label-column, which may belong to --labels instead."""
+        if self.labels is None:
+            return self._read_data(network, options), bool(self.label_column)
+        if self.label_column and self.data.suffix.lower() in TABLE_SUFFIXES:
+            with suppress(InputError):  # Any other fault shows again below.
+                return self._read_data(network, options), True
+        return self._read_data(network, _without_label_column(options)), False
 
     def _read_data(self, network: Any, options: ReadOptions) -> Source:
         if has_tokenizer(network):
@@ -315,6 +320,10 @@ class InputFlags(MachineFlags):
         for flag in (flag for flag, is_idle in idle.items() if is_idle):
             message = f"{flag} has no effect on {self.data.name}, which is used as it is."
             warnings.warn(message, MeasurementWarning, stacklevel=2)
+
+
+def _without_label_column(options: ReadOptions) -> ReadOptions:
+    return replace(options, table=replace(options.table, label_column=None))
 
 
 def _with_all_classes(source: Source) -> Source:

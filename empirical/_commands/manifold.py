@@ -201,9 +201,9 @@ def _named_manifold(name: str, source: Source, weights: Path | None, trust: bool
 
 def _training_points(flags: InputFlags, model: Any) -> Source:
     try:
-        source = replace(flags, split="train").read(model, with_label_file=False)
+        source = replace(flags, split="train").read(model)
     except InputError:  # There is no training split.
-        source = flags.read(model, with_label_file=False)
+        source = flags.read(model)
     source = _scaled(source, model, flags)
     count = min(source.count, max(_TRAINING_ELEMENTS // source.read(np.array([0])).size, 2))
     print(f"Training an autoencoder on {count:,} points.", file=sys.stderr)

@@ -118,28 +118,13 @@ def _shared_or_own(
         is_basis and given.shape[1:] == (1, math.prod(point)) != point
     )
     counts = {source.count, (source.whole or source).count}
-    is_one_each = len(given) in counts - {1} if given.ndim else False
-    if kind == "masked" and given.shape == (1,) != point:  # It was meant as a list of positions.
-        shared = None
-    is_shared = shared is not None and not (has_more_axes and is_one_each)
-    rows = given[:, None] if is_shared and given.ndim == 1 < len(point) else given
-    own = _own_rows(rows, source, shape, is_basis) if is_one_each or not is_shared else None
-    if shared is not None and is_shared:
-        # One number a point, or one picture a point where there are as many channels.
-        is_likely = is_one_each and (
-            given.size == len(given) or (given.ndim == 3 and len(given) <= 4)
-        )
-        if own is not None and is_likely and not is_basis and (own != shared).any():
-            each = (len(given), *[1] * (len(point) + 1 - given.ndim), *given.shape[1:])
-            warnings.warn(
-                f"The {_NOUNS[kind]} has shape {given.shape}, and is read as one for all the "
-                f"points. For each point's own, give it the shape {each}. To say that it is "
-                f"shared, give it the shape {(1, *given.shape)}.",
-                MeasurementWarning,
-                stacklevel=2,
-            )
+    is_one_each = given.ndim > 0 and len(given) in counts - {1}
+    lists_a_position = kind == "masked" and given.shape == (1,) and point != (1,)
+    if shared is not None and not (lists_a_position or (has_more_axes and is_one_each)):
+        if is_one_each and not is_basis:
+            _warn_if_also_own(_NOUNS[kind], given, shared, source, shape)
         return shared, False
-    if own is not None:
+    if (own := _own_rows(given, source, shape, is_basis)) is not None:
         return own, True
     sizes = ", ".join(["k"] * is_basis + [*map(str, point)])
     raise InputError(
@@ -156,6 +141,26 @@ def _own_rows(given: np.ndarray, source: Source, shape: Shape, is_basis: bool) -
         rows: Any = [per_feature(each, source, shape) for each in given]
         own = None if rows[0] is None else np.stack(rows)
     return own if own is not None and len(own) == source.count else None
+
+
+def _warn_if_also_own(
+    noun: str, given: np.ndarray, shared: np.ndarray, source: Source, shape: Shape
+) -> None:
+    """It may hold one number a point, or one picture a point where there are as many channels."""
+    if given.size != len(given) and not (given.ndim == 3 and len(given) <= 4):
+        return
+    axes = len(given_shape(source, shape))
+    rows = given[:, None] if given.ndim == 1 and axes > 1 else given
+    own = _own_rows(rows, source, shape, is_basis=False)
+    if own is not None and (own != shared).any():
+        each = (len(given), *[1] * (axes + 1 - given.ndim), *given.shape[1:])
+        warnings.warn(
+            f"The {noun} has shape {given.shape}, and is read as one for all the points. For each "
+            f"point's own, give it the shape {each}. To say that it is shared, give it the shape "
+            f"{(1, *given.shape)}.",
+            MeasurementWarning,
+            stacklevel=3,
+        )
 
 
 def _warn_of_rounding(deviations: Floats, source: Source) -> None:

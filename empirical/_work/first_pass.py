@@ -55,6 +55,19 @@ def _accepts_missing(classifier: Classifier, points: np.ndarray) -> bool:
     return not scores.isnan().any()
 
 
+def _are_still_signs(seen: set[str]) -> bool:
+    """The sign of a point on the boundary is 0."""
+    if {"-1", "0"} <= seen <= {"-1", "0", "1"}:
+        warnings.warn(
+            "The model returns both -1 and 0, and both are read as class 0. If they differ, add 1 "
+            "to its output and to the labels.",
+            MeasurementWarning,
+            stacklevel=5,
+        )
+        return True
+    return seen <= {"-1", "1"}
+
+
 def first_pass(
     classifier: Classifier,
     source: Source,
@@ -97,14 +110,7 @@ def first_pass(
             keyed[:, k] = own[points[:, k].astype(int)]
         digests += point_digests(keyed)
     if are_signs:  # Unless the data show labels that the probes did not.
-        if has_zeros := {"-1", "0"} <= set(predictions) <= {"-1", "0", "1"}:  # As a sign gives.
-            warnings.warn(
-                "The model returns both -1 and 0, and both are read as class 0. If they differ, "
-                "add 1 to its output and to the labels.",
-                MeasurementWarning,
-                stacklevel=4,
-            )
-        are_signs = has_zeros or set(predictions) <= {"-1", "1"}
+        are_signs = _are_still_signs(set(predictions))
         classifier.convention = replace(classifier.convention, are_signs=are_signs)
         if are_signs or all(map(str.isdigit, predictions)):
             return np.array(predictions, int).clip(0), digests, has_missing

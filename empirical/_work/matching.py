@@ -57,7 +57,7 @@ def warn_of_other_index(inputs: Any, values: Any, name: str) -> None:
     """Values go with the points by position, as they do in scikit-learn."""
     if not all(isinstance(each, pd.Series | pd.DataFrame) for each in (inputs, values)):
         return
-    if set(inputs.index) == set(values.index) and not inputs.index.equals(values.index):
+    if not inputs.index.equals(values.index) and set(inputs.index) == set(values.index):
         warnings.warn(
             f"The index of {name} is in another order than that of the inputs, and they are "
             f"paired by position. To pair them by index, pass {name}.loc[inputs.index].",

@@ -1,6 +1,6 @@
 """Labels that come in a file of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
@@ -17,6 +17,8 @@ from empirical._inputs.data.sheets import read_sheet
 from empirical._inputs.data.source import Source, find_key, label_key, listed
 from empirical._inputs.data.tables import labels_in
 
+_Columns = Iterable[list[str]]
+"""A file's other columns as text. They are made on demand, since only images need them."""
 _BY_NAME = "The labels are matched to the images by their names."
 _BY_POSITION = (
     "The labels are matched to the points by position. Image files are sorted by folder and then "
@@ -25,7 +27,8 @@ _BY_POSITION = (
 
 
 def with_labels_from(path: Path, source: Source, options: ReadOptions) -> Source:
-    notes, others = [f"Labels come from {path.name}."], list[list[str]]()
+    notes = [f"Labels come from {path.name}."]
+    others: _Columns = ()
     with reading(path):
         if path.suffix.lower() in TEXT_SUFFIXES:
             labels, others, more = _read_lines(path, options.table, source.count)
@@ -54,7 +57,7 @@ def _read_array(path: Path, options: ReadOptions) -> np.ndarray:
     return (held.read_labels or held.read)(np.arange(held.count))
 
 
-def _read_frame(path: Path, wanted: str | None) -> tuple[np.ndarray, list[list[str]]]:
+def _read_frame(path: Path, wanted: str | None) -> tuple[np.ndarray, _Columns]:
     """The labels in a Parquet file, and its other columns as text."""
     frame = pd.read_parquet(path)
     names = list(frame)
@@ -65,9 +68,13 @@ def _read_frame(path: Path, wanted: str | None) -> tuple[np.ndarray, list[list[s
         labels = _read_array(path, ReadOptions())
     else:
         labels = frame.pop(names[0] if key is None else key).to_numpy()
+    return labels, _columns_of(frame)
+
+
+def _columns_of(frame: pd.DataFrame) -> Iterator[list[str]]:
     counts_rows = frame.index.dtype.kind == "i" and frame.index.name is None
     frame = frame.reset_index(drop=counts_rows, allow_duplicates=True)
-    return labels, frame.select_dtypes(exclude="floating").astype(str).T.to_numpy().tolist()
+    yield from frame.select_dtypes(exclude="floating").astype(str).T.to_numpy().tolist()
 
 
 def _names_hold(source: Source, labels: np.ndarray) -> bool:
@@ -82,7 +89,7 @@ def _names_hold(source: Source, labels: np.ndarray) -> bool:
 
 def _read_lines(
     path: Path, options: TableOptions, count: int
-) -> tuple[np.ndarray, list[list[str]], list[str]]:
+) -> tuple[np.ndarray, _Columns, list[str]]:
     """The labels under any titles and heading of a text file, its other columns, and notes."""
     sheet = read_sheet(path, ";\t|,")
     if sheet.delimiter == "|" and sheet.widths[-count - 1 :].min() == 1:
@@ -122,14 +129,15 @@ def _read_lines(
         return labels[1:], [], notes
     # Numbers without a heading count the rows, and may equal the images' names by chance.
     is_named = ~sheet.is_number[body].all(axis=0) | (top[-1] > 0 if len(top) else False)
-    return labels, [sheet.cells(body[:, k]) for k in np.flatnonzero(is_named) if k != column], notes
+    return labels, (sheet.cells(body[:, k]) for k in np.flatnonzero(is_named) if k != column), notes
 
 
-def _rows_of(files: Sequence[Path], columns: list[list[str]], path: Path) -> np.ndarray | None:
+def _rows_of(files: Sequence[Path], columns: _Columns, path: Path) -> np.ndarray | None:
     """Each file's row, if a column names exactly these files, with or without their endings."""
     named = [list(map(PureWindowsPath, cells)) for cells in columns]
     with_endings = [column for column in named if any(map(is_image, column))]
-    for column in (*with_endings, *named):
+    without = [column for column in named if not any(map(is_image, column))]
+    for column in (*with_endings, *without):
         stems = [each.with_suffix("") if is_image(each) else each for each in column]
         for depth in (1, 2):  # Files in different folders may have the same name.
             given = pd.Index(["/".join(stem.parts[-depth:]) for stem in stems])

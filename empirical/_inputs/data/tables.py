@@ -24,7 +24,6 @@ _MISSING_WORDS = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", 
 def read_csv(path: Path, options: TableOptions) -> Source:
     sheet, names, places, notes = _headed(read_sheet(path), options)
     numbers, words = sheet.kinds()
-    is_headless = bool(notes)
     almost = words.copy()
     almost[words] = sheet.matching(_ALMOST_A_NUMBER, sheet.codes[:SAMPLE_ROWS][words])
     if not (numbers | almost).any():
@@ -40,13 +39,11 @@ def read_csv(path: Path, options: TableOptions) -> Source:
     features, label, roles = choose_roles(path, names, texts, options, places=places)
     if label is None and not (options.columns or options.features):
         # Labels such as 1st or True look like numbers, but may be the only words in the table.
-        is_truth = sheet.texts.str.lower().isin(["true", "false"]).to_numpy(bool)
-        truths = is_truth[sheet.codes[:SAMPLE_ROWS]]
-        lone = np.flatnonzero((words | truths).any(axis=0) & ~(numbers & ~truths).any(axis=0))
-        if len(lone) == 1 < len(features):
-            texts.add(int(lone[0]))
-            notes.append(f"Column {names[lone[0]]!r} is no feature, unless --columns names it.")
+        lone = _without_plain_numbers(sheet)
+        if len(lone) == 1 and len(features) > 1:
+            texts.add(lone[0])
             features, label, roles = choose_roles(path, names, texts, options, places=places)
+            roles.insert(0, f"Column {names[lone[0]]!r} is no feature, unless --columns names it.")
     worded = [k for k in features if is_text[k]]
     values = as_numbers(sheet, [k for k in features if k not in worded], options.decimal)
     # NaN stands for a missing value, and infinity for a cell that no model can take.
@@ -72,7 +69,7 @@ def read_csv(path: Path, options: TableOptions) -> Source:
         cells = values[codes[row]]
         is_wrong = np.isinf(cells) if np.isinf(cells).any() else np.isnan(cells)
         wrong = np.array(features)[is_wrong].tolist() or [needed]
-        first = " If it is the header, pass --header." if row == 0 and is_headless else ""
+        first = " If it is the header, pass --header." if row == 0 and notes else ""
         return (
             f"{sheet.at(row, wrong[0])} in column {names[wrong[0]]!r}, which is not a number. "
             f"Mend it, or choose other rows with --points or other columns with --columns.{first}"
@@ -86,6 +83,15 @@ def read_csv(path: Path, options: TableOptions) -> Source:
     labels = labels_in(sheet, label)
     classes = sorted(set(labels.tolist()) - {""}) if label in texts else None
     return replace(source.with_labels(labels), classes=classes)
+
+
+def _without_plain_numbers(sheet: Sheet) -> list[int]:
+    """The columns that hold only words, counting True and False as words."""
+    numbers, words = sheet.kinds()
+    truths = (
+        sheet.texts.str.lower().isin(["true", "false"]).to_numpy(bool)[sheet.codes[:SAMPLE_ROWS]]
+    )
+    return np.flatnonzero((words | truths).any(axis=0) & ~(numbers & ~truths).any(axis=0)).tolist()
 
 
 def _spellings(

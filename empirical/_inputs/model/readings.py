@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -24,7 +25,7 @@ from empirical._inputs.model.outputs import (
     needs_wider_probes,
 )
 from empirical._inputs.model.probes import Probes, find_crossings, probe, values_of
-from empirical._inputs.model.returned import name_of
+from empirical._inputs.model.returned import Scores, name_of
 
 _PREPARES = (
     "The module's predict method changes the inputs before the first layer, so forward is measured "
@@ -222,11 +223,17 @@ def _read(
     is_open = output in (None, "labels")
     near, every = probe(classifier, sample, lambda seen: is_open and needs_wider_probes(seen))
     scores = every.scores
+
+    @cache
+    def at_boundary() -> list[Scores]:
+        """The scores on either side of the crossings, or nothing if there are none."""
+        labels = values_of(every.scores)
+        brackets = find_crossings(classifier, every.points, labels, len(labels)).either_side()
+        return [classifier.raw_scores(brackets)] if len(brackets) else []
+
     if output is None and returned.is_real(scores) and returned.holds_labels(scores):
         # A steep sigmoid looks like a label, except at the boundary.
-        crossings = find_crossings(classifier, every.points, values_of(scores), len(scores))
-        if len(brackets := crossings.either_side()):
-            scores = joined([scores, classifier.raw_scores(brackets)])
+        scores = joined([scores, *at_boundary()])
     try:
         classifier.convention = infer_convention(scores, output)
     except InputError:
@@ -234,8 +241,9 @@ def _read(
             raise
         classifier.convention = infer_convention(scores, fallback)
     notes, cautions = [], []
-    if output is None and classifier.convention.output == "labels":
-        cautions += [_ROUNDED] * _move_in_steps(classifier, every)
+    may_be_rounded = output is None and classifier.convention.output == "labels"
+    if may_be_rounded and _are_many_numbers(every.scores) and _differ_by_one(*at_boundary()):
+        cautions.append(_ROUNDED)
     if output is None and is_multi_label(scores):
         cautions += [_SATURATED] * bool(((near.scores == 1).sum(1) > 1).any())
         notes.append(
@@ -248,11 +256,12 @@ def _read(
     return Reading(classifier, near, notes=notes, cautions=cautions)
 
 
-def _move_in_steps(labeller: Classifier, probes: Probes) -> bool:
-    """Whether there are many labels and neighbours differ by 1, as rounded scores do."""
-    values = values_of(probes.scores)
-    if values.dtype.kind != "f" or len(set(values)) <= _FEW_LABELS:
-        return False
-    brackets = find_crossings(labeller, probes.points, values, len(values)).either_side()
-    steps = np.diff(values_of(labeller.raw_scores(brackets)).reshape(2, -1), axis=0)
+def _are_many_numbers(labels: Scores) -> bool:
+    values = values_of(labels)
+    return values.dtype.kind == "f" and len(set(values)) > _FEW_LABELS
+
+
+def _differ_by_one(either_side: Scores) -> bool:
+    """Whether the labels across a boundary are nearly always neighbours, as rounded scores are."""
+    steps = np.diff(values_of(either_side).reshape(2, -1), axis=0)
     return bool(np.mean(np.abs(steps) == 1) > 0.9)

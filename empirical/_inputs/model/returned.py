@@ -129,7 +129,8 @@ def unclear(arrays: dict[Place, Scores], problem: str) -> InputError:
         f"The model returns these outputs: {listed}. {problem} Name the one to measure with "
         "scores= (--scores)."
     )
-    wide = [p for p, array in arrays.items() if len(p) == 1 < array.shape[1] and is_real(array)]
+    real = {place: array for place, array in arrays.items() if is_real(array)}
+    wide = [place for place, array in real.items() if len(place) == 1 and array.shape[1] > 1]
     error.widest = name_of(wide[0]) if len(wide) == 1 else None
     return error
 
