@@ -18,6 +18,7 @@ from empirical._inputs.model.copies import private_copy
 from empirical._inputs.model.decision import agreement, find_decisions
 from empirical._inputs.model.foreign import OnnxModel, ScikitModel
 from empirical._inputs.model.forward import Forward, joined
+from empirical._inputs.model.layers import hooked
 from empirical._inputs.model.outputs import (
     Output,
     infer_convention,
@@ -129,19 +130,21 @@ def _prepares_inputs(method: Forward, forward: Forward, points: torch.Tensor) ->
     """Whether a module's first layer gets other values from this method than from ``forward``."""
     if not isinstance(module := method.model, torch.nn.Module):
         return False
-    seen: list[torch.Tensor] = []
-    # A scripted module takes no hooks, and one that does its own arithmetic may call no layer.
-    with suppress(RuntimeError, AttributeError, IndexError), ExitStack() as hooks:
-        for layer in (each for each in module.modules() if list(each.parameters(recurse=False))):
-            hooks.enter_context(layer.register_forward_pre_hook(lambda _, got: seen.extend(got)))
-        summaries = []
-        for way in (method, replace(forward, model=module)):
-            seen.clear()
-            module.eval()
+
+    def first_values(way: Forward) -> torch.Tensor:
+        seen: list[torch.Tensor] = []
+        with ExitStack() as hooks:
+            for layer in module.eval().modules():
+                if list(layer.parameters(recurse=False)):
+                    hooks.enter_context(hooked(layer, seen.append, output=False))
             outputs_of(way, points[-1:])
-            values = seen[0].cpu().double()  # The two may send batches of different sizes.
-            summaries.append(torch.stack([values.min(), values.mean(), values.max()]))
-        return not summaries[0].allclose(summaries[1], rtol=1e-4, atol=1e-6)
+        values = seen[0].cpu().double()  # The two may send batches of different sizes.
+        return torch.stack([values.min(), values.mean(), values.max()])
+
+    # A scripted module takes no hooks, and one that does its own arithmetic may call no layer.
+    with suppress(RuntimeError, AttributeError, IndexError):
+        prepared, plain = map(first_values, (method, replace(forward, model=module)))
+        return not prepared.allclose(plain, rtol=1e-4, atol=1e-6)
     return False
 
 
