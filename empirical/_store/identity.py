@@ -74,10 +74,14 @@ def same_identity(stored: Record, wanted: Record) -> bool:
     return stored["digest"] == wanted["digest"] and bool(agreeing(old, new).all())
 
 
-def agreeing(first: Any, second: Any, tolerance: float = 1e-3) -> np.ndarray:
-    """For each row of responses, whether the two are the same up to rounding."""
+def agreeing(first: Any, second: Any, tolerance: float = 1e-3, floor: float = 0.01) -> np.ndarray:
+    """For each row of responses, whether the two are the same up to rounding.
+
+    A lone score near its threshold is all rounding, so a row's size counts as at least ``floor``
+    times the median size.
+    """
     old, new = np.array(first), np.array(second)
     if old.shape != new.shape:
         return np.zeros(len(old), bool)
-    sizes = np.abs(old).max(axis=1)  # A lone score near its threshold is all rounding.
-    return np.abs(old - new).max(axis=1) <= tolerance * sizes.clip(np.median(sizes) / 100)
+    sizes = np.abs(old).max(axis=1)
+    return np.abs(old - new).max(axis=1) <= tolerance * sizes.clip(floor * np.median(sizes))

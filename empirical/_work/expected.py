@@ -50,7 +50,7 @@ class Expected:
 def _agree(expected: list[list[float]], found: list[list[float]], is_same_device: bool) -> bool:
     # A model may use mixed precision on one kind of device alone, and another processor's
     # rounding can turn a few decisions of a model whose scores jump.
-    far, apart = ((~agreeing(expected, found, limit)).sum() for limit in (0.05, 1e-3))
+    far, apart = ((~agreeing(expected, found, limit, floor=0)).sum() for limit in (0.05, 1e-3))
     if is_same_device:
         return far <= max(len(expected) / 32, 2) and apart <= len(expected) / 8
     return far <= len(expected) / 8
