@@ -55,12 +55,13 @@ def coverage(name: str, repeats: int = 1000, count: int = 200) -> pd.DataFrame:
     else:
         shapes = [SPHERES[name]]
         model, points = empirical.as_classifier(shapes[0]), np.zeros((count, shapes[0].dim))
-    samples = empirical.survey(
+    found = empirical.survey(
         model, np.tile(points, (repeats, 1)), sigma=SIGMAS, seed=1, output="logits"
-    )._samples
+    )
     exact, covered = exact_curve(shapes), []
-    for psi, gamma in zip(*(np.split(each, repeats) for each in samples.values()), strict=True):
-        curve = survey_curve(SIGMAS, psi, gamma)
+    for rows in np.split(np.arange(repeats * count), repeats):
+        samples = {name: each[rows] for name, each in found._samples.items()}
+        curve = survey_curve(SIGMAS, found.table["steps"].iloc[rows], **samples)
         inside = [(curve[f"{k}_low"] <= v) & (v <= curve[f"{k}_high"]) for k, v in exact.items()]
         covered.append(np.where(curve[list(exact)].T.isna(), np.nan, inside))
     return pd.DataFrame(np.ma.masked_invalid(covered).mean(axis=0), list(exact), SIGMAS)

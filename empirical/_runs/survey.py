@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from empirical._runs.compression import as_text
+from empirical._runs.flat import BARRIER_SHIFT
 from empirical._runs.result import RunResult
 from empirical._runs.status import Status
 from empirical._runs.summary import count_statuses, exact_interval
@@ -68,7 +69,7 @@ class Survey(_Curves):
             name: np.reshape(rows.pop(f"{name}_samples")[is_ok].tolist(), (-1, len(sigma)))
             for name in ("psi", "gamma")
         }
-        curve = survey_curve(sigma, **samples)
+        curve = survey_curve(sigma, rows["steps"][is_ok], **samples)
         # A path that hits costs more, so the unfinished points are no fair sample.
         if lost := rows["status"].isin(_UNFINISHED).sum():
             share = lost / (lost + is_ok.sum())
@@ -122,7 +123,7 @@ def caveats(survey: Survey) -> Iterator[str]:
         yield (
             f"At {len(steps):,} points the scores have plateaus or change abruptly, so the path is "
             f"followed in steps of σ²/{steps.iloc[0]:.0f} or less. ψ and ψ/2γ then read low, and γ "
-            "does not."
+            "does not. Their intervals allow for as many missed crossings as a flat boundary has."
         )
 
 
@@ -147,15 +148,36 @@ class Certificates(_Curves):
         )
 
 
-def survey_curve(sigma: list[float], psi: np.ndarray, gamma: np.ndarray) -> pd.DataFrame:
-    """``psi`` and ``gamma`` hold unbiased samples, with a row a point and a column for each σ."""
+def survey_curve(
+    sigma: list[float], steps: pd.Series, psi: np.ndarray, gamma: np.ndarray
+) -> pd.DataFrame:
+    """``psi`` and ``gamma`` hold samples, with a row a point and a column for each σ.
+
+    They are unbiased, except for ψ at the points whose ``steps`` are not NaN.
+    """
     rows = [
         # A path that hits a plane gives γ about ½ in place of 0 or 1, so it counts as two trials.
         (level, *_share(hit, 1), *_share(wrong, 2), *_ratio(hit, wrong), len(hit), (hit > 0).sum())
         for level, hit, wrong in zip(sigma, psi.T, gamma.T, strict=True)
     ]
     estimates = [name + end for name in CURVES for end in ("", "_low", "_high")]
-    return pd.DataFrame(rows, columns=["sigma", *estimates, "points", "hits"])
+    curve = pd.DataFrame(rows, columns=["sigma", *estimates, "points", "hits"])
+    if steps.notna().any():
+        curve["psi_over_2gamma_high"] *= 1 + _missed(curve["psi"], steps) / curve["psi"]
+        curve["psi_high"] = (curve["psi_high"] + _missed(curve["psi_high"], steps)).clip(upper=1)
+    return curve
+
+
+def _missed(psi: pd.Series, steps: pd.Series) -> pd.Series:
+    """The most that mean ψ loses between the steps, if the boundaries are flat.
+
+    A walk sees a plane as if it were further away. The loss is concave in ψ, so it is largest if
+    all the hits are spread evenly over the points that have steps.
+    """
+    share = steps.notna().mean()
+    distance = stats.norm.isf((psi / share).clip(upper=1) / 2)
+    nearer = distance - BARRIER_SHIFT / np.sqrt(steps.min())
+    return pd.Series(2 * share * (stats.norm.sf(nearer) - stats.norm.sf(distance)))
 
 
 def _share(samples: np.ndarray, most_trials: float) -> tuple[float, float, float]:

@@ -11,6 +11,7 @@ import heattheory as ht
 from benchmarks.survey import DISTORTIONS, SIGMAS, coverage, exact_curve, planes
 from empirical import InputError, Noise
 from empirical._methods.survey import paths, pilot
+from empirical._runs.survey import survey_curve
 
 
 def margin(x):
@@ -70,9 +71,28 @@ def test_a_margin_that_jumps_is_followed_on_a_walk(slope, monkeypatch):
     assert share > least
     assert (found.table["steps"] == 128).all()
     assert "change abruptly" in found.summary()
+    assert worst_error(found.curve, {"psi_over_2gamma": 1}) < 2.2
     monkeypatch.setattr(pilot, "_ABRUPT_RAYS", 1)
     monkeypatch.setattr(pilot, "_LATE_FALL", -np.inf)
     assert surveyed()[1] < least
+
+
+@pytest.mark.parametrize(
+    ("stepped", "followed"), [([1.5], []), ([2.5], []), ([0.3, 1, 3], []), ([1], [1, 2, 2])]
+)
+def test_the_intervals_allow_for_the_crossings_that_walks_miss_at_planes(stepped, followed):
+    """The samples have exactly the means of planes at these distances, whose ψ/2γ is 1."""
+    exact, count = 2 * special.ndtr(-np.array(stepped + followed)), 10**6
+    seen = [ht.walk_hitting_probability(distance=each, time=1, steps=128) for each in stepped]
+    psi = (np.arange(count) < count * np.mean([*seen, *exact[len(stepped) :]]))[:, None] * 1.0
+    gamma = psi * exact.mean() / (2 * psi.mean())
+    steps = pd.Series([128] * len(stepped) + [np.nan] * len(followed))
+    (row,) = survey_curve([1.0], steps, psi, gamma).itertuples()
+    assert exact.mean() < row.psi_high < 1.05 * exact.mean()
+    assert 1 < row.psi_over_2gamma_high < 1.05
+    (control,) = survey_curve([1.0], steps * np.nan, psi, gamma).itertuples()
+    assert control.psi_high < exact.mean()
+    assert control.psi_over_2gamma_high < 1
 
 
 def jumping(x):
