@@ -19,6 +19,7 @@ from empirical._jobs.measure import DEFAULT_BUDGET
 from empirical._methods.manifold.geometry import Frame
 from empirical._methods.manifold.placed import Placed, place
 from empirical._runs.schema import HITTING_COLUMNS, as_table
+from empirical._store.identity import same_identity
 from empirical._work.fingerprint import digest_of
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import prepare
@@ -68,10 +69,8 @@ def confined_hitting_probability(
             "manifold": placed.geometry.name,
             "indices": digest_of([torch.tensor(problem.indices)]),
         }
-        older = partial(_older_identity, placed)
-        with runner.kept_in(
-            out, "confined", settings, placed.identity, older=older, other_name="the manifold"
-        ):
+        identity = partial(_identity, placed)
+        with runner.kept_in(out, "confined", settings, identity, other_name="the manifold"):
             tables = runner.parts(
                 named_blocks("points", problem.source.count, 1),
                 partial(_start, placed),
@@ -89,10 +88,14 @@ def _start(placed: Placed, position: Integers) -> tuple[Frame, Item]:
     return Frame(frame.basis.cpu(), frame.is_tangent), item
 
 
-def _older_identity(placed: Placed) -> dict[str, Any]:
+def _identity(placed: Placed, stored: dict[str, Any] | None) -> dict[str, Any]:
     """Older folders know a manifold by its first point and the diagonal of its projector there."""
+    identity = placed.identity()
+    if not stored or same_identity(stored, identity):
+        return identity
     frame, item = _start(placed, np.array([0]))
-    return {"responses": [item.point.tolist(), frame.basis[0].square().sum(dim=0).tolist()]}
+    diagonal = frame.basis[0].square().sum(dim=0)
+    return identity | {"responses": [item.point.tolist(), diagonal.tolist()]}
 
 
 def _confined_table(

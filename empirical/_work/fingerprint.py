@@ -75,10 +75,12 @@ def identity_at(model: Any, classifier: Classifier, points: np.ndarray) -> dict[
     return {"digest": digest, "responses": responses, "every_class": True}
 
 
-def identity_of(problem: Problem, stored: dict[str, Any] | None = None) -> dict[str, Any]:
+def identity_of(
+    problem: Problem, stored: dict[str, Any] | None, *, is_saved: bool = True
+) -> dict[str, Any]:
     """The identity at random probes. A resumed job reuses the probes of the ``stored`` identity.
 
-    That is empty for a new folder. With no folder it is None, and fewer probes will do.
+    An identity that is not saved is never compared, so it needs no anchors.
     """
     first = np.nan_to_num(problem.point(0))
     mean, spread = stored["probe"] if stored else (float(first.mean()), float(first.std()) or 1.0)
@@ -87,7 +89,7 @@ def identity_of(problem: Problem, stored: dict[str, Any] | None = None) -> dict[
         responses = [row[:FIRST_CLASSES] for row in responses_at(scorer, points)]
         return {"probe": [mean, spread], "digest": None, "responses": responses}
     place: dict[str, Any] = {"probe": [mean, spread]}
-    if anchors := _anchors(problem) if stored == {} else (stored or {}).get("anchors"):
+    if anchors := stored.get("anchors") if stored else is_saved and _anchors(problem):
         place["anchors"] = anchors
         if len(anchors[0]) == problem.dim:  # Otherwise the folder is refused for its shape.
             columns = problem.classifier.convention.columns
@@ -139,10 +141,14 @@ def points_digest(problem: Problem, *more: np.ndarray) -> str:
 def describe_run(
     problem: Problem, settings: dict[str, Any], stored: dict[str, Any] | None
 ) -> dict[str, Any]:
-    """Enough to report a run, and to recognise it again. ``stored`` is as in `identity_of`."""
+    """Enough to report a run, and to recognise it again.
+
+    ``stored`` is the folder's manifest, which is empty for a new folder and None without one.
+    """
     model, classifier, source = problem.model, problem.classifier, problem.source
     provenance = source.provenance
-    identity = identity_of(problem.before_split or problem, stored and stored["model"])
+    whole = problem.before_split or problem
+    identity = identity_of(whole, stored and stored["model"], is_saved=stored is not None)
     calling = {name: getattr(problem.options, name) for name in ("output", "mean", "std")}
     calling["bounds"] = bounds_record(problem.options.bounds)
     calling["noise"] = problem.noise and problem.noise.record

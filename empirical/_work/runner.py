@@ -38,16 +38,14 @@ class Runner:
         out: str | os.PathLike[str] | None,
         kind: str,
         settings: dict[str, Any],
-        other: Callable[[], dict[str, Any]] | None = None,
+        other: Callable[[dict[str, Any] | None], dict[str, Any]] | None = None,
         *,
-        older: Callable[[], dict[str, Any]] | None = None,
         other_name: str = "the second model",
     ) -> Iterator[None]:
         """Keep the steps in ``out``, if it is given. A folder of other work is refused.
 
         ``settings`` must hold all that fixes the result, besides the problem. ``other`` gives the
-        identity of a second model, if the result depends on one. ``older`` gives the entries of
-        that identity which older folders hold in another form.
+        identity of a second model, if the result depends on one, in the form of the stored one.
         """
         if out is None:
             yield
@@ -61,19 +59,19 @@ class Runner:
         points = points_digest(problem)[:32]
         folder = self.folder = Folder(Path(out), f"heattheory-{kind}", FORMAT_VERSION)
         with folder.locked():
-            stored = folder.read_manifest()
+            stored = folder.read_manifest() or {}
             wanted: dict[str, Any] = {
                 "model": names.model or type(problem.model).__name__,
                 "data": names.data,
                 "settings": settings | {"points": points},
-                "identity": identity_of(problem, stored.get("identity") if stored else {}),
-                "other": other and other(),
+                "identity": identity_of(problem, stored.get("identity")),
+                "other": other and other(stored.get("other")),
             }
             stored = stored or folder.write_manifest(wanted)
             models = stored.get("identity"), wanted["identity"]
             data = ["the points or labels differ"] if stored["settings"]["points"] != points else []
             check_same(folder.path, "run", stored["settings"], settings, models, others=data)
-            if other and not _is_same(stored["other"], wanted["other"], older):
+            if other and not same_identity(stored["other"], wanted["other"]):
                 raise other_work(folder.path, "run", f"{other_name} differs")
             yield
 
@@ -112,12 +110,6 @@ class Runner:
 
     def _has(self, name: str) -> bool:
         return self.folder is not None and self.folder.has(name)
-
-
-def _is_same(
-    stored: dict[str, Any], wanted: dict[str, Any], older: Callable[[], dict[str, Any]] | None
-) -> bool:
-    return same_identity(stored, wanted) or bool(older and same_identity(stored, wanted | older()))
 
 
 def named_blocks(name: str, count: int, size: int) -> dict[str, Integers]:

@@ -254,6 +254,11 @@ def test_a_folder_tells_apart_models_that_answer_alike_far_from_the_data(tmp_pat
     with pytest.raises(InputError, match="the model or its weights differ"):
         run(second, points[::40], labels[::40])
 
+    eta = partial(empirical.compression_eta, time=0.1, paths=4, out=tmp_path / "eta")
+    assert len({eta(first, first, points[::40]).mean.value for _ in range(2)}) == 1
+    with pytest.raises(InputError, match="the second model differs"):
+        eta(first, second, points[::40])
+
 
 def test_a_folder_does_not_mix_predicted_and_true_labels(plane, tmp_path):
     run = partial(empirical.certify, plane.module(), sigma=0.2, samples=100, out=tmp_path)

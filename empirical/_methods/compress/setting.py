@@ -87,9 +87,11 @@ class Setting(Runner):
             )
         return partial(_chosen_columns, places, wanted)
 
-    def identity(self, other: Any, classifier: Classifier) -> dict[str, Any]:
+    def identity(
+        self, other: Any, classifier: Classifier, stored: dict[str, Any] | None
+    ) -> dict[str, Any]:
         """Of a second model, which `adapt` has made this classifier."""
-        return identity_of(replace(self.problem, model=other, classifier=classifier))
+        return identity_of(replace(self.problem, model=other, classifier=classifier), stored)
 
     def network(self) -> nn.Module:
         """A private copy with the user's own layers, which `prepare` may have fused or thinned."""
