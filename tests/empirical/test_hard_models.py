@@ -1,5 +1,8 @@
 """Models on which an estimator can give a wrong number and not know it."""
 
+from dataclasses import replace
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +11,7 @@ from scipy import special
 import empirical
 import heattheory as ht
 from empirical._methods.heat import jobs
+from empirical._methods.heat.endpoints import Branch
 from empirical._methods.heat.policy import GuidedPolicy
 
 
@@ -122,6 +126,25 @@ def test_a_budget_spent_on_few_hits_says_that_the_errors_cannot_be_trusted():
     table = empirical.measure(model, *at_origins(3, 400), radius=20.0, max_evaluations=3500).table
     assert (table["status"] == "budget_spent").all()
     assert table["reason"].str.contains("cannot be trusted").all()
+
+
+def test_the_samples_of_a_stopped_point_do_not_multiply():
+    """Its samples read as a margin of 1, which is below all of these levels."""
+    sizes, draw = [], Branch.draw
+
+    def stopped(branch, errors, *rest):
+        errors.cohort.budget_spent[:] = True
+        levels = np.tile([5.0, 4.0, 3.0], (len(errors.cohort), 1))
+        drawn = draw(replace(branch, levels=levels, step_sizes=levels / 9), errors, *rest)
+        sizes.append((len(rest[0]), len(drawn)))
+        return drawn
+
+    with mock.patch.object(Branch, "draw", stopped):
+        table = empirical.measure(
+            two_classes(lambda x: 2 - x[:, 0]), *at_origins(1, 4), radius=3.0
+        ).table
+    assert table["status"][0] == "budget_spent"
+    assert {before - after for before, after in sizes} == {0}
 
 
 def test_a_large_feature_that_the_model_ignores_is_no_obstacle():

@@ -114,6 +114,8 @@ class Branch:
         kept, rising = [], errors.sample(owner, family, keys, self.law.draw(owner, keys))
         for level, step_size in zip(self.levels.T, self.step_sizes.T, strict=True):
             passes = self.law.scores(rising) <= level[rising.owner]
+            # A stopped point's samples read as a margin of 1, which may pass every level.
+            passes &= errors.cohort.running[rising.owner]
             kept.append(rising[~passes])
             rising = split(errors, self.law, rising[passes], level, step_size)[0]
         return Samples.joined([*kept, rising])
