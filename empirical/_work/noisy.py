@@ -23,6 +23,7 @@ from empirical._inputs.model.tokens import (
     has_tokenizer,
     network_of,
     read_tokens,
+    unpassed_mask,
     word_embedding,
 )
 from empirical._inputs.model.tuning import choose_batch_size, speed_up
@@ -146,6 +147,8 @@ def _of_text(
     vars(split.tail)["config"] = getattr(network, "config", None)  # It names the classes.
     source = _hidden_source(tokens.source, split, lambda rows: on_device(tokens.rows(rows)))
     problem = prepare(split.tail, source, labels, calling, **choice)
+    if caution := unpassed_mask(network, tokens):
+        problem.warn(caution)
     # The layer's values round differently from batch to batch, and the ids do not.
     rows = tokens.rows(np.arange(source.count))
     problem.digests = point_digests(rows)

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+from torch import nn
 
 import empirical
 from empirical import InputError, MeasurementWarning
@@ -85,3 +86,56 @@ def test_a_folder_refuses_further_sentences_from_another_tokenizer(tmp_path):
     measure(WORDS, 0), measure(WORDS, 1)
     with pytest.raises(InputError, match="the tokenizer differs"):
         measure([*WORDS[:4], *WORDS[:3:-1]], 2)
+
+
+class Around(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, ids, **keywords):
+        return self.inner(ids, **keywords)
+
+
+class WithOwnMask(Around):
+    def forward(self, ids, mask=None):
+        return self.inner(ids, attention_mask=mask)
+
+
+def at_words(model, inputs, layer="word_embeddings"):
+    found = empirical.boundary_distance(model, inputs, steps=3, noise=empirical.Noise.layer(layer))
+    return found.table["distance"].tolist()
+
+
+def test_a_tokenizer_s_mask_reaches_a_wrapped_model_or_its_loss_is_warned_of():
+    text = tiny()
+    encoded = text.tokenizer(SENTENCES, padding=True, return_tensors="pt")
+    expected = at_words(text.model, encoded)
+    assert at_words(Around(text.model), encoded) == pytest.approx(expected, rel=1e-3)
+    with pytest.warns(MeasurementWarning, match="without its argument 'mask'"):
+        assert at_words(WithOwnMask(text.model), encoded) != pytest.approx(expected, rel=1e-3)
+
+
+def test_a_data_set_of_a_tokenizer_s_outputs_is_read():
+    text = tiny()
+    rows = [{**text.tokenizer(each), "label": k} for k, each in enumerate(SENTENCES)]
+    assert distances(text, rows).table.equals(distances(text, SENTENCES, [0, 1]).table)
+
+
+def test_torch_s_own_encoder_is_measured_with_its_padding_masked():
+    class Encoder(nn.Module):
+        def __init__(self, nested):
+            super().__init__()
+            torch.manual_seed(0)
+            layer = nn.TransformerEncoderLayer(6, 2, 8, batch_first=True)
+            self.words, self.head = nn.Embedding(20, 6, padding_idx=0), nn.Linear(6, 2)
+            self.encoder = nn.TransformerEncoder(layer, 1, enable_nested_tensor=nested)
+
+        def forward(self, ids):
+            return self.head(self.encoder(self.words(ids), src_key_padding_mask=ids == 0)[:, 0])
+
+    ids = [[3, 4, 5], [7, 8, 9, 10, 11]]
+    expected = at_words(Encoder(nested=False), ids, "words")
+    assert at_words(Encoder(nested=True), ids, "words") == pytest.approx(expected, rel=1e-3)
+    with pytest.raises(InputError, match="enable_nested_tensor=False"):
+        at_words(Encoder(nested=True), ids, "layers.0")

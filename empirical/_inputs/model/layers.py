@@ -183,6 +183,11 @@ class Split:
 def _batch_axis(spliced: _Spliced, example: Tensor, name: str) -> int:
     """Recurrent networks and some transformers put the time first, and the batch second."""
     whole, two = (spliced.head(batch)[0] for batch in (example, example[:2]))
+    if getattr(whole, "is_nested", False):
+        raise InputError(
+            f"Layer {name!r} works on nested tensors, which cannot be given noise. Build the "
+            "TransformerEncoder with enable_nested_tensor=False, or choose a layer outside it."
+        )
     if torch.is_tensor(whole) and whole.is_floating_point():
         for axis, sizes in enumerate(zip(whole.shape, two.shape, strict=False)):
             if sizes == (len(example), 2):

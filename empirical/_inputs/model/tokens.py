@@ -44,6 +44,8 @@ class Tokens:
     lengths: list[int] | None = None
     """Of the rows before we padded them, if we did."""
     tokenizer_digest: str | None = None
+    has_own_mask: bool = False
+    """Whether the attention mask came from a tokenizer or the user, and not from the padding id."""
 
     def rows(self, positions: np.ndarray) -> np.ndarray:
         return np.stack([each[positions] for each in self.columns.values()], axis=1) * _UNIT
@@ -65,11 +67,15 @@ class TokenModel(Wrapper):
 
     def __init__(self, network: nn.Module, tokens: Tokens) -> None:
         super().__init__(network)
-        taken = inspect.signature(network.forward).parameters
-        self.keywords = {name: k for k, name in enumerate(tokens.columns) if k and name in taken}
+        self.keywords = {
+            name: k
+            for k, name in enumerate(tokens.columns)
+            if k and _takes(network, name, tokens.has_own_mask)
+        }
         self.drops_padding = hasattr(network, "config") and _MASK in self.keywords
         self.padding = _padding_id(network) or 0
         end = getattr(network.config, "eos_token_id", None) if has_decoder(network) else None
+        self.needs_a_token = any(isinstance(k, nn.TransformerEncoder) for k in network.modules())
         self.end = end if all(end in row for row in tokens.columns[_IDS]) else None
         largest = torch.tensor([[max(each.max(), 1)] for each in tokens.columns.values()])
         self.register_buffer("largest", largest, persistent=False)
@@ -80,6 +86,9 @@ class TokenModel(Wrapper):
             values[:, 1, 0] |= values[:, 1].sum(dim=1) == 0
             values[:, 0] = values[:, 0].where(values[:, 1] > 0, self.padding)
             values = values[:, :, : int(values[:, 1].any(dim=0).nonzero().max()) + 1]
+        if self.needs_a_token:  # torch's encoder fails on a batch that is all padding.
+            is_blank = (values[:, 0] == self.padding).all(dim=1) & (values[:, 1] == 0).all(dim=1)
+            values[:, 0, 0] = values[:, 0, 0].where(~is_blank, int(self.padding == 0))
         if self.end is not None:  # A decoder classifies at this token, which a probe may lack.
             values[:, 0, 0] = values[:, 0, 0].where((values[:, 0] == self.end).any(dim=1), self.end)
         keywords = {key: values[:, k] for key, k in self.keywords.items()}
@@ -113,6 +122,24 @@ class TokenModel(Wrapper):
             )
 
 
+def _takes(network: nn.Module, name: str, is_given: bool) -> bool:
+    """A tokenizer's own columns also go to a ``forward`` that takes any keyword."""
+    taken = inspect.signature(network.forward).parameters
+    return name in taken or (is_given and any(k.kind == k.VAR_KEYWORD for k in taken.values()))
+
+
+def unpassed_mask(network: nn.Module, tokens: Tokens) -> str | None:
+    """A warning, if the model may want the attention mask under another name."""
+    names = [name for name in inspect.signature(network.forward).parameters if "mask" in name]
+    is_needed = tokens.has_own_mask and not tokens.columns[_MASK].all()
+    if not (names and is_needed) or _takes(network, _MASK, is_given=True):
+        return None
+    return (
+        f"The model is called without its argument {names[0]!r}, so it may attend to the padding. "
+        f"To give it the tokenizer's mask, wrap it in a module whose forward takes {_MASK}."
+    )
+
+
 def network_of(model: Any) -> Any:
     return model.model if has_tokenizer(model) else model
 
@@ -141,9 +168,13 @@ def read_tokens(model: Any, inputs: Any) -> Tokens | None:
     """None unless the model has an embedding, and the inputs are sentences or whole numbers."""
     if word_embedding(network := network_of(model)) is None:
         return None
+    if _holds_encoded_rows(inputs):
+        rows = [inputs[k] for k in range(len(inputs))]
+        inputs = {name: [row[name] for row in rows] for name in rows[0]}
     if isinstance(inputs, Mapping) and _IDS in inputs:
         source = from_array(np.zeros(len(inputs[_IDS])), dict(inputs).get(label_key(list(inputs))))
-        return Tokens(source, _padded(network, inputs), None, list(map(len, inputs[_IDS])))
+        lengths = list(map(len, inputs[_IDS]))
+        return Tokens(source, _padded(network, inputs), None, lengths, has_own_mask=_MASK in inputs)
     is_nested = isinstance(inputs, list | tuple) and inputs and not isinstance(inputs[0], tuple)
     if is_nested and as_array(inputs[0], "inputs").dtype.kind in "iu" and np.ndim(inputs[0]) == 1:
         return read_tokens(model, {_IDS: inputs})
@@ -160,6 +191,17 @@ def read_tokens(model: Any, inputs: Any) -> Tokens | None:
         return Tokens(source, _padded(network, {_IDS: source.read(np.arange(source.count))}))
     is_text = source.count and pd.api.types.infer_dtype(first.ravel()) == "string"
     return _tokenised(model, source) if is_text else None
+
+
+def _holds_encoded_rows(inputs: Any) -> bool:
+    """Whether it is a data set whose items are a tokenizer's outputs."""
+    with suppress(TypeError, LookupError, NotImplementedError):
+        return (
+            not isinstance(inputs, Mapping)
+            and isinstance(row := inputs[0], Mapping)
+            and _IDS in row
+        )
+    return False
 
 
 def _is_labelled_sentence(item: Any) -> bool:
@@ -197,7 +239,8 @@ def _tokenised(model: Any, source: Source) -> Tokens:
     own = {name: [rows[k] for k in chosen] for name, rows in encoded.items()}
     words = [model.tokenizer.convert_ids_to_tokens(ids) for ids in own[_IDS]]
     columns = _padded(model.model, own, lengths[lengths <= most].max())
-    return Tokens(source, columns, words, lengths[chosen].tolist(), _digest_of(model.tokenizer))
+    digest = _digest_of(model.tokenizer)
+    return Tokens(source, columns, words, lengths[chosen].tolist(), digest, has_own_mask=True)
 
 
 def _digest_of(tokenizer: Any) -> str:
@@ -214,7 +257,7 @@ def _padded(network: nn.Module, given: Mapping[str, Any], width: int = 0) -> dic
     if not ids or any(row.ndim != 1 or row.dtype.kind not in "iu" or not row.size for row in ids):
         raise InputError("The token ids must be whole numbers, with one row for each sentence.")
     width = max(width, *map(len, ids))
-    takes_mask = _MASK in inspect.signature(network.forward).parameters
+    takes_mask = _takes(network, _MASK, _MASK in given)
     if padding is None and not takes_mask and min(map(len, ids)) < width:
         raise InputError(
             "The sentences differ in length, and the model names no token for padding. Give its "
