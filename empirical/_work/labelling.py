@@ -45,6 +45,8 @@ def read_labels(
     elif (numbers := imagenet_numbers(raw, source.classes, names, count)) is not None:
         raw = numbers
         notes.append("The thousand WordNet ids are read as ImageNet's classes.")
+    elif source.labels_are_positions and raw.dtype.kind in "iu" and names == source.classes:
+        raw = np.array(names)[encode_labels(raw, indices, None, len(names or ()))[0]]
     try:
         codes, names = encode_labels(raw, indices, names, count)
     except InputError as error:  # The column that was taken for the labels may be no such thing.

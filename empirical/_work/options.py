@@ -1,6 +1,7 @@
 """Check the options of the public functions."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from numbers import Integral, Real
 from typing import Any, TypedDict
 
@@ -94,11 +95,11 @@ def point_indices(indices: Any, count: int) -> np.ndarray:
 def class_list(classes: Any) -> Any:
     """A dict may map the names to their numbers, or the numbers to their names."""
     if isinstance(classes, Mapping):
-        numbers = [str(number) for number in range(len(classes))]
-        for pairs in (classes.items(), zip(classes.values(), classes, strict=True)):
-            names = {str(number): name for number, name in pairs}
-            if names.keys() == set(numbers):
-                return [names[number] for number in numbers]
+        numbers, turned = range(len(classes)), {value: key for key, value in classes.items()}
+        # JSON writes the numbers as text, but in a class_to_idx such text is a name.
+        for keys, names in product((list(numbers), list(map(str, numbers))), (classes, turned)):
+            if set(names) == set(keys):
+                return [names[key] for key in keys]
     if isinstance(classes, Mapping | set | frozenset):
         raise InputError(
             "classes has no order. List the names in the order of the model's outputs."

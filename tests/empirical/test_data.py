@@ -396,11 +396,33 @@ def test_a_random_order_that_cannot_be_undone_is_warned_of(kind, size):
         as_source(kind(TensorDataset(torch.eye(10), torch.arange(10)), size, shuffle=True))
 
 
-def test_an_image_folder_s_labels_are_positions_among_numbered_classes():
+NUMBERED = {"1": 0, "10": 1, "2": 2}
+
+
+def numbered_folder(**attributes):
     dataset = TensorDataset(torch.eye(3), torch.arange(3))
-    dataset.classes, dataset.class_to_idx = ["1", "10", "2"], {"1": 0, "10": 1, "2": 2}
-    problem = prepare(lambda x: 5 * x, dataset, None, {}, target=["2"])
+    vars(dataset).update(classes=list(NUMBERED), class_to_idx=NUMBERED, **attributes)
+    return dataset
+
+
+@pytest.mark.parametrize("labels", [None, [0, 1, 2], ["1", "10", "2"]])
+@pytest.mark.parametrize("options", [{}, {"classes": NUMBERED}])
+def test_an_image_folder_s_labels_are_positions_among_numbered_classes(labels, options):
+    problem = prepare(lambda x: 5 * x, numbered_folder(), labels, options, target=["2"])
     assert (problem.accuracy, problem.classifier.target) == (1, (2,))
+
+
+def test_the_positions_in_a_numbered_folder_stay_positions_under_other_names():
+    fitted_on_positions = LogisticRegression().fit(np.eye(3), range(3))
+    assert prepare(fitted_on_positions, numbered_folder(), None, {}).accuracy == 1
+    assert prepare(lambda x: 5 * x, numbered_folder(), None, {"classes": "abc"}).accuracy == 1
+    transformed = numbered_folder(target_transform=torch.as_tensor)
+    assert prepare(lambda x: 5 * x, transformed, None, {}).accuracy == 1
+
+
+def test_a_loader_may_collate_a_batch_into_a_single_point():
+    loader = DataLoader(TensorDataset(torch.eye(3), torch.arange(3)), collate_fn=lambda b: b[0])
+    assert prepare(lambda x: 5 * x, loader, None, {}).accuracy == 1
 
 
 @pytest.fixture
@@ -426,9 +448,18 @@ def test_labels_whose_index_is_in_another_order_are_warned_of(fitted):
         prepare(model, table[::-1], labels, {})
 
 
-@pytest.mark.parametrize("classes", [{"b": 1, "c": 2, "a": 0}, {"2": "c", "0": "a", "1": "b"}])
-def test_classes_may_be_a_dict_in_either_direction(classes):
-    assert prepare(lambda x: 5 * x, np.eye(3), list("abc"), {"classes": classes}).accuracy == 1
+@pytest.mark.parametrize(
+    ("classes", "names"),
+    [
+        ({"b": 1, "c": 2, "a": 0}, "abc"),
+        ({"2": "c", "0": "a", "1": "b"}, "abc"),
+        ({"1": 0, "2": 1, "0": 2}, "120"),
+        ({True: "b", False: "a"}, "ab"),
+    ],
+)
+def test_classes_may_be_a_dict_in_either_direction(classes, names):
+    problem = prepare(lambda x: 5 * x, np.eye(len(names)), None, {"classes": classes})
+    assert problem.classes == list(names)
 
 
 @pytest.mark.parametrize(

@@ -82,12 +82,14 @@ def _from_dataset(dataset: Any) -> Source:
     if isinstance(named := getattr(dataset, "classes", None), Collection):
         # torchvision's ImageNet names each class by a tuple of synonyms.
         classes = [", ".join(map(str, name)) if type(name) is tuple else name for name in named]
-    is_folder = hasattr(dataset, "class_to_idx") and not getattr(dataset, "target_transform", None)
-    if is_folder and labels and classes and all(str(name).isdecimal() for name in classes):
-        # ImageFolder's labels are positions among the names, and would pass for names themselves.
-        names, positions = np.array(classes), labels
-        labels = lambda rows: names[positions(rows)]  # noqa: E731
-    return Source(len(dataset), reader(0, "inputs"), labels, classes, notes=_item_notes(first))
+    source = Source(len(dataset), reader(0, "inputs"), labels, classes, notes=_item_notes(first))
+    is_numbered = classes and all(str(name).isdecimal() for name in classes)
+    if not (is_numbered and hasattr(dataset, "class_to_idx")):
+        return source
+    # ImageFolder's labels are positions among these names, unless a transform has changed them.
+    if getattr(dataset, "target_transform", None):
+        return replace(source, classes=None)
+    return replace(source, labels_are_positions=True)
 
 
 def _item_notes(item: Any) -> list[str]:
@@ -114,7 +116,7 @@ def _from_loader(loader: torch_data.DataLoader) -> Source:
         )
     items = list(loader)
     batches = [_split_item(batch) for batch in items]
-    if not batches or (loader.batch_sampler is None and _is_one_point(*batches[0])):
+    if not batches or _is_one_point(loader, *batches[0]):
         return _from_dataset(items)
     inputs = np.concatenate([as_array(part, "inputs") for part, _ in batches])
     if batches[0][1] is None:
@@ -122,9 +124,11 @@ def _from_loader(loader: torch_data.DataLoader) -> Source:
     return from_array(inputs, np.concatenate([as_array(part, "labels") for _, part in batches]))
 
 
-def _is_one_point(inputs: Any, label: Any) -> bool:
-    """A loader that makes no batches may still pass on those of its data set."""
-    return np.ndim(inputs) == 1 if label is None else np.ndim(label) == 0
+def _is_one_point(loader: torch_data.DataLoader, inputs: Any, label: Any) -> bool:
+    """Whether the loader has given a single point in place of a batch."""
+    if label is not None:
+        return np.ndim(label) == 0
+    return loader.batch_sampler is None and np.ndim(inputs) == 1
 
 
 def _positions_in(loader: torch_data.DataLoader) -> list[int] | None:

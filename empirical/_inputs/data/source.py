@@ -64,6 +64,8 @@ class Source:
     whole: "Source | None" = None
     positions: np.ndarray | None = None
     """If these points were chosen from a file: all of it, and their positions there."""
+    labels_are_positions: bool = False
+    """Whether a label that is a number counts along `classes`, although their names are numbers."""
 
     @property
     def is_category(self) -> np.ndarray:

@@ -23,6 +23,7 @@ _MISSING_WORDS = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", 
 
 def read_csv(path: Path, options: TableOptions) -> Source:
     sheet, names, places, notes = _headed(read_sheet(path), options)
+    is_headless = bool(notes)
     numbers, words = sheet.kinds()
     almost = words.copy()
     almost[words] = sheet.matching(_ALMOST_A_NUMBER, sheet.codes[:SAMPLE_ROWS][words])
@@ -69,7 +70,7 @@ def read_csv(path: Path, options: TableOptions) -> Source:
         cells = values[codes[row]]
         is_wrong = np.isinf(cells) if np.isinf(cells).any() else np.isnan(cells)
         wrong = np.array(features)[is_wrong].tolist() or [needed]
-        first = " If it is the header, pass --header." if row == 0 and notes else ""
+        first = " If it is the header, pass --header." if row == 0 and is_headless else ""
         return (
             f"{sheet.at(row, wrong[0])} in column {names[wrong[0]]!r}, which is not a number. "
             f"Mend it, or choose other rows with --points or other columns with --columns.{first}"
