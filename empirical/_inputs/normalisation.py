@@ -38,10 +38,11 @@ def matched_by_name(given: Mapping[str, Any], source: Source) -> dict[str, Any]:
 def sparing_categories(options: ModelOptions, source: Source) -> ModelOptions:
     """A category's code must reach the model as it is."""
     spared: dict[str, Any] = {
-        name: np.where(source.is_category, neutral, values or ()).tolist()
+        name: np.where(source.is_category, neutral, values).tolist()
         for name, values, neutral in (("mean", options.mean, 0), ("std", options.std, 1))
         if source.categories
-        and len(values or ()) in (1, len(source.is_category))
+        and values
+        and len(values) in (1, len(source.is_category))
         and values != [neutral]
     }
     return replace(options, **spared)

@@ -56,7 +56,7 @@ def _accepts_missing(classifier: Classifier, points: np.ndarray) -> bool:
 
 
 def _are_still_signs(seen: set[str]) -> bool:
-    """The sign of a point on the boundary is 0."""
+    """Whether these labels can be signs. A 0, the sign on the boundary, draws a warning."""
     if {"-1", "0"} <= seen <= {"-1", "0", "1"}:
         warnings.warn(
             "The model returns both -1 and 0, and both are read as class 0. If they differ, add 1 "

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 import torch
 from scipy.stats import binom
 
@@ -29,7 +30,13 @@ from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.fitted import fitted_columns
 from empirical._inputs.model.foreign import Decoder, OnnxModel, is_estimator
 from empirical._inputs.model.returned import NoScoresError
-from empirical._inputs.model.trees import reads_codes, tree_columns
+from empirical._inputs.model.trees import (
+    Booster,
+    is_booster,
+    reads_codes,
+    reads_gaps_as_missing,
+    tree_columns,
+)
 from empirical._work.first_pass import CHUNK_ELEMENTS, are_finite
 
 
@@ -61,6 +68,24 @@ def warn_of_other_index(inputs: Any, values: Any, name: str) -> None:
         warnings.warn(
             f"The index of {name} is in another order than that of the inputs, and they are "
             f"paired by position. To pair them by index, pass {name}.loc[inputs.index].",
+            MeasurementWarning,
+            stacklevel=5,
+        )
+
+
+def warn_of_gaps(inputs: Any, model: Any) -> None:
+    """A sparse matrix is measured with zeros in its gaps, which the model may read otherwise."""
+    if not (scipy.sparse.issparse(inputs) and reads_gaps_as_missing(model)):
+        return
+    rows, differs = scipy.sparse.csr_matrix(inputs)[evenly_spaced(inputs.shape[0], 64)], False
+    with suppress(Exception):  # A pipeline may refuse sparse rows, and then knows only zeros.
+        predict = Booster(model) if is_booster(model) else model.predict_proba
+        differs = not np.allclose(predict(rows), predict(rows.toarray()))
+    if differs:
+        warnings.warn(
+            "XGBoost takes the gaps in a sparse matrix for missing values, but they are measured "
+            "as zeros, at which its scores differ. If it was fitted on a sparse matrix, pass a "
+            "dense array with NaN in the gaps, which then stay fixed.",
             MeasurementWarning,
             stacklevel=5,
         )

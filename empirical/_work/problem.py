@@ -30,7 +30,13 @@ from empirical._inputs.scaling import scaled_for
 from empirical._runs.schema import PIXEL_UNITS
 from empirical._work.first_pass import Digest, first_pass
 from empirical._work.labelling import read_labels, target_classes
-from empirical._work.matching import adapt_to_data, in_fitted_order, warn_of_other_index, with_names
+from empirical._work.matching import (
+    adapt_to_data,
+    in_fitted_order,
+    warn_of_gaps,
+    warn_of_other_index,
+    with_names,
+)
 from empirical._work.options import ModelKeywords, class_list, model_options, point_indices
 
 
@@ -148,6 +154,7 @@ def prepare(
         source = with_coded_columns(source, model)
     options = sparing_categories(options, source)
     source, adapted = adapt_to_data(model, source, labels, options)
+    warn_of_gaps(inputs, model)
     warn_of_square_points(options, adapted.classifier.forward.model_shape)
     if labels is not None:
         unlabelled = replace(source.without_labels(), classes=source.classes)

@@ -123,16 +123,31 @@ def test_module_with_a_predict_of_its_own(plane, kind):
     assert "moved threshold" in notes_of(model, plane.points, plane.scores - 0.1, plane.labels)
 
 
-def test_a_predict_that_prepares_its_inputs_is_measured_only_on_request(plane):
+@pytest.mark.parametrize("wrapped", [lambda layer: layer, nn.utils.parametrizations.weight_norm])
+def test_a_predict_that_prepares_its_inputs_is_measured_only_on_request(plane, wrapped):
     class Net(nn.Sequential):
         def predict(self, x):
             return self(x - 0.05).argmax(dim=1)
 
     model = Net(plane.module())
+    for layer in [each for each in model.modules() if isinstance(each, nn.Linear)]:
+        layer.weight.data += 1e-12  # A row of zeros has no direction.
+        wrapped(layer)
     with pytest.warns(MeasurementWarning, match="forward is measured"):
         notes_of(model, plane.points, plane.scores)
     moved = plane.scores - 0.05 * plane.weight.sum()
     notes_of(model, plane.points, moved, output="labels", rtol=0.1)
+
+
+def test_the_best_classes_and_their_sorted_scores_are_not_taken_for_scores():
+    points = np.float32([[0, 1, 3, 2], [4, 1, 0, 2]])
+    with pytest.raises(InputError, match="only its best classes"):
+        prepare(lambda x: x.softmax(1).topk(3), points, None, {})
+    with pytest.warns(MeasurementWarning, match="list of the best classes"):
+        prepare(lambda x: x.topk(3).indices, points, None, {})
+    notes_of(lambda x: (*x.topk(2), x), points, np.array([1, 2]) / 2**0.5)
+    in_order = np.float32([[3, 2, 1]])
+    notes_of(lambda x: (x, x.argsort(descending=True)), in_order, [0.5**0.5])
 
 
 def test_a_module_s_own_rule_is_measured_with_a_warning():

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
@@ -15,6 +16,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import empirical
 from empirical import InputError, MeasurementWarning
+from empirical._work.problem import prepare
 
 TABLE = pd.DataFrame({"a": [0.5, 0.25], "g": [1, 2]})
 EXACT = [1.5, 0.75]
@@ -171,3 +173,30 @@ def test_bytes_reach_a_layer_that_rescales_them():
         "were scaled"
         in empirical.boundary_distance(model, np.uint8([[0, 0]]), output="logits").notes[0]
     )
+
+
+class SparseBooster:
+    """As XGBoost does, it sends a gap in a sparse matrix another way than a zero."""
+
+    feature_names = feature_types = None
+
+    def inplace_predict(self, rows):
+        return logit(rows.toarray()) + 1 if scipy.sparse.issparse(rows) else logit(rows)
+
+
+def test_gaps_that_are_measured_as_zeros_are_warned_of_if_the_model_reads_them_otherwise():
+    with pytest.warns(MeasurementWarning, match="gaps in a sparse matrix"):
+        prepare(SparseBooster(), scipy.sparse.csr_array([[0.5, 0]]), None, {"output": "logits"})
+
+
+def test_a_booster_s_objective_says_what_its_output_means():
+    def booster(objective, predict):
+        text = f"tree\nobjective={objective}\nfeature_infos=[0.25:0.5] -1:1:2\n"
+        model = LightBooster()
+        model.predict, model.model_to_string = predict, lambda num_iteration: text
+        return model
+
+    timid = booster("binary sigmoid:1", lambda table: 0.5 + np.tanh(logit(table)) / 10)
+    assert distances(timid) == pytest.approx(EXACT, rel=1e-3)
+    with pytest.warns(MeasurementWarning, match="fitted as a regression"):
+        distances(booster("regression", logit))

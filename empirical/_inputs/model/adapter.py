@@ -102,6 +102,8 @@ def _adapt_on(
     device: torch.device,
 ) -> Adapted:
     function, dtype = _as_function(model, sample, device, options.decode)
+    if is_booster(model) and options.output is None:
+        options = replace(options, output=_output_of(Booster(model)))
     shape = sample.shape[1:]
     given = Forward(function, shape, shape, dtype)
     given = replace(given, bounds=options.bounds, mean=options.mean, std=options.std)
@@ -147,6 +149,16 @@ def _adapt_on(
 
 def _warn(message: str) -> None:
     warnings.warn(message, MeasurementWarning, stacklevel=5)
+
+
+def _output_of(booster: Booster) -> Output | None:
+    if booster.is_regression:
+        _warn(
+            "The trees were fitted as a regression, so their threshold is unknown. If the targets "
+            "were 0 and 1, subtract ½ in a function that calls them. Pass output='logits' "
+            "(--output logits) to confirm a threshold of 0."
+        )
+    return "probabilities" if booster.gives_probabilities else None
 
 
 def _forward_for(

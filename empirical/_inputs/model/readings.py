@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.utils.parametrize import ParametrizationList, is_parametrized
 
 from empirical._errors import InputError
 from empirical._inputs.model import returned
@@ -39,6 +40,10 @@ _ROUNDED = (
 _SATURATED = (
     "Several of the model's scores round to 1 at once. Such ties count as errors, so the boundary "
     "may seem too near. Measure the logits before the sigmoid instead."
+)
+_RANKED = (
+    "The model's output is read as the scores of its classes, but it looks like a list of the best "
+    "classes. If it is, return only the first column. If not, pass output='logits'."
 )
 _FEW_LABELS = 10
 
@@ -82,6 +87,8 @@ def offer_of(
         return Offer({n: (replace(forward, method=n), k) for n, k in kinds.items()}, [forward])
 
     arrays = outputs_of(forward, points)
+    if wanted is None:
+        arrays = returned.without_top_k(arrays)
     stated = returned.decision_places(arrays)
     deciders = [replace(forward, place=place) for place in stated]
     doubt, cautions = None, []
@@ -135,8 +142,9 @@ def _prepares_inputs(method: Forward, forward: Forward, points: torch.Tensor) ->
         seen: list[torch.Tensor] = []
         with ExitStack() as hooks:
             for layer in module.eval().modules():
-                if list(layer.parameters(recurse=False)):
-                    hooks.enter_context(hooked(layer, seen.append, output=False))
+                has_weights = list(layer.parameters(recurse=False)) or is_parametrized(layer)
+                if has_weights and not isinstance(layer, ParametrizationList):  # It has no input.
+                    hooks.enter_context(hooked(layer, seen.append))
             outputs_of(way, points[-1:])
         values = seen[0].cpu().double()  # The two may send batches of different sizes.
         return torch.stack([values.min(), values.mean(), values.max()])
@@ -247,6 +255,8 @@ def _read(
     may_be_rounded = output is None and classifier.convention.output == "labels"
     if may_be_rounded and _are_many_numbers(every.scores) and _differ_by_one(*at_boundary()):
         cautions.append(_ROUNDED)
+    if output is None and returned.may_be_ranking(scores):
+        cautions.append(_RANKED)
     if output is None and is_multi_label(scores):
         cautions += [_SATURATED] * bool(((near.scores == 1).sum(1) > 1).any())
         notes.append(

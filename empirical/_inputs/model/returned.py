@@ -63,6 +63,40 @@ def part_at(returned: Any, place: Place) -> Any:
     return returned
 
 
+def without_top_k(arrays: dict[Place, Scores]) -> dict[Place, Scores]:
+    """Scores that are sorted by size do not say which class has which, so they are left out."""
+    left_out = {
+        place
+        for ranks, classes in arrays.items()
+        if may_be_ranking(classes) and not _count_up(classes)
+        for best, scores in arrays.items()
+        if is_real(scores) and scores.shape == classes.shape and _fall(scores)
+        for place in (ranks, best)
+    }
+    if len(left_out) == len(arrays):
+        raise NoScoresError(
+            "The model returns only its best classes and their scores, in order of size. Make it "
+            "return the scores of all its classes, or only the number of the best one."
+        )
+    return {place: array for place, array in arrays.items() if place not in left_out}
+
+
+def may_be_ranking(array: Scores) -> bool:
+    """Whether each row holds several different numbers of classes."""
+    if not isinstance(array, torch.Tensor) or array.dtype != torch.int64 or array.shape[1] < 2:
+        return False
+    return bool((array >= 0).all() and (array.sort().values.diff() > 0).all())
+
+
+def _count_up(classes: Scores) -> bool:
+    """Scores beside 0, 1, 2, … may be in the order of their classes after all."""
+    return all(row == list(range(len(row))) for row in classes.tolist())
+
+
+def _fall(scores: Scores) -> bool:
+    return bool((scores[:, 1:] <= scores[:, :-1]).all())
+
+
 def decision_places(arrays: dict[Place, Scores]) -> list[Place]:
     """The columns of labels that come beside other outputs: those named so, or else any."""
     columns = [place for place, array in arrays.items() if holds_labels(array) and len(arrays) > 1]

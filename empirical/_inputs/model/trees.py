@@ -46,6 +46,23 @@ class Booster:
         predict = self.model.inplace_predict if _is_xgboost(self.model) else self.model.predict
         return predict(inputs)
 
+    @property
+    def objective(self) -> str:
+        """The name of the loss on which it was fitted, if it states one."""
+        if _is_xgboost(self.model):
+            text = self.model.save_config() if _has(self.model, "save_config") else ""
+        else:
+            text = self.model.model_to_string(num_iteration=1)
+        return found[1] if (found := re.search(r'objective(?:=|": ?")([\w:]+)', text)) else ""
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.objective in ("binary:logistic", "reg:logistic", "binary", "cross_entropy")
+
+    @property
+    def is_regression(self) -> bool:
+        return self.objective.startswith(("reg", "huber")) and not self.gives_probabilities
+
 
 class Trees(NamedTuple):
     """A booster, or a model of CatBoost, with the steps of a pipeline that prepare its input."""
@@ -119,6 +136,11 @@ def trees_in(model: Any, steps: tuple[Any, ...] = ()) -> Iterator[Trees]:
         selects = (model,) * ("support_" in own)  # As recursive feature elimination does.
         for member in members_of(model):
             yield from trees_in(member, steps + selects)
+
+
+def reads_gaps_as_missing(model: Any) -> bool:
+    """Whether it holds XGBoost's trees, which do not take the gaps in a sparse matrix for zeros."""
+    return any(_is_xgboost(trees.model) for trees in trees_in(model))
 
 
 def members_of(model: Any) -> list[Any]:
