@@ -1,7 +1,6 @@
 """The MODEL and DATA of a command, with the options that say how to read them."""
 
 import hashlib
-import warnings
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ import pandas as pd
 from typer import Argument, Option
 
 from empirical._commands.selection import parse_bounds, parse_names, parse_numbers, parse_points
-from empirical._errors import InputError, MeasurementWarning
+from empirical._errors import InputError, warn
 from empirical._inputs.data.columns import TableOptions
 from empirical._inputs.data.files import TABLE_SUFFIXES, ReadOptions, read_data
 from empirical._inputs.data.images import Framing, is_image
@@ -246,7 +245,7 @@ class InputFlags(MachineFlags):
     def load(self) -> Inputs:
         network, notes = load_with_notes(self.model, self.weights, self.trust)
         if notes and notes[-1].endswith(NORMALISER_UNUSED) and not (self.mean or self.std):
-            warnings.warn(notes[-1], MeasurementWarning, stacklevel=2)
+            warn(notes[-1])
         source = self._read_labelled(network).noting(notes)
         if self.predicted:
             source = source.without_labels()
@@ -319,7 +318,7 @@ class InputFlags(MachineFlags):
         }
         for flag in (flag for flag, is_idle in idle.items() if is_idle):
             message = f"{flag} has no effect on {self.data.name}, which is used as it is."
-            warnings.warn(message, MeasurementWarning, stacklevel=2)
+            warn(message)
 
 
 def _without_label_column(options: ReadOptions) -> ReadOptions:

@@ -1,6 +1,5 @@
 """``heattheory train``."""
 
-import warnings
 from pathlib import Path
 from typing import Annotated, cast, get_args
 
@@ -11,7 +10,7 @@ from typer import Argument, Option
 from empirical._commands.inputs import MachineFlags, Trust, framing_for, option
 from empirical._commands.plain import plain_command
 from empirical._engine.devices import choose_device
-from empirical._errors import InputError, MeasurementWarning
+from empirical._errors import InputError, warn
 from empirical._inputs.data.arrays import UnnamedInputsError
 from empirical._inputs.data.benchmark_sets import read_official_folder
 from empirical._inputs.data.files import ReadOptions, read_data
@@ -154,7 +153,7 @@ def _data(
     except UnnamedInputsError:  # The file has no test split.
         pass
     except InputError as error:
-        warnings.warn(f"The test split is not used. {error}", MeasurementWarning, stacklevel=2)
+        warn(f"The test split is not used. {error}")
     return training, None
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,7 +13,7 @@ from scipy import fft
 
 from empirical._engine.arrays import Flags, Floats, blocks, evenly_spaced
 from empirical._engine.bases import Axes, Basis, Cosines, Span
-from empirical._errors import InputError, MeasurementWarning
+from empirical._errors import InputError, warn
 from empirical._inputs.data.objects import as_source
 from empirical._inputs.data.source import Source, in_order_of
 from empirical._inputs.features import Shape, flat_rows, given_shape, in_column_order, per_feature
@@ -154,12 +153,10 @@ def _warn_if_also_own(
     own = _own_rows(rows, source, shape, is_basis=False)
     if own is not None and (own != shared).any():
         each = (len(given), *[1] * (axes + 1 - given.ndim), *given.shape[1:])
-        warnings.warn(
+        warn(
             f"The {noun} has shape {given.shape}, and is read as one for all the points. For each "
             f"point's own, give it the shape {each}. To say that it is shared, give it the shape "
-            f"{(1, *given.shape)}.",
-            MeasurementWarning,
-            stacklevel=3,
+            f"{(1, *given.shape)}."
         )
 
 
@@ -170,12 +167,10 @@ def _warn_of_rounding(deviations: Floats, source: Source) -> None:
     least = np.minimum(10 * _ROUNDING * np.abs(values[0]), 1e-4 * deviations.max())
     is_tiny = (values == values[0]).all(axis=0) & (deviations > 0) & (deviations <= least)
     if is_tiny.any():
-        warnings.warn(
+        warn(
             f"Feature {is_tiny.argmax()} seems constant, and its noise is as small as a rounding "
             "error, yet it counts as a dimension. Give constant features no noise, or use "
-            "Noise.standardised.",
-            MeasurementWarning,
-            stacklevel=2,
+            "Noise.standardised."
         )
 
 
@@ -230,11 +225,9 @@ def _factored(matrix: Floats, free: Flags) -> Basis:
     if (matrix != matrix.astype(np.float32)).any():
         least = min(least, max(_DOUBLE_ROUNDING * largest, 10 * negative))
     if weak := np.count_nonzero((values > least) & (values <= _ROUNDING * largest)):
-        warnings.warn(
+        warn(
             f"The covariance has a tiny variance in {weak} of its directions, and they count "
-            "towards n. If they come from rounding, pass the matrix in float32 to drop them.",
-            MeasurementWarning,
-            stacklevel=2,
+            "towards n. If they come from rounding, pass the matrix in float32 to drop them."
         )
     rows = np.zeros((np.count_nonzero(kept := values > least), len(free)))
     rows[:, free] = vectors.T[kept]
@@ -338,11 +331,9 @@ def warn_of_intercept(source: Source) -> None:
     """statsmodels and patsy give the intercept a column of ones, under one of these names."""
     for k, name in enumerate(source.columns or ()):
         if name in ("const", "Intercept") and _is_one(source, k):
-            warnings.warn(
+            warn(
                 f"The column {name!r} looks like an intercept, and round noise moves it too. To "
-                "keep it fixed, list the other columns in noise=empirical.Noise.masked(columns).",
-                MeasurementWarning,
-                stacklevel=4,
+                "keep it fixed, list the other columns in noise=empirical.Noise.masked(columns)."
             )
 
 
@@ -359,11 +350,9 @@ def warn_of_uneven_spreads(source: Source, shape: Shape) -> None:
     varies = (frame.quantile(0.75) > frame.quantile(0.25)) & ~source.is_category
     spreads = frame.std()[varies.to_numpy()]
     if spreads.max() >= _UNEVEN * spreads.min():
-        warnings.warn(
+        warn(
             f"The features' spreads run from {spreads.min():.2g} (feature {spreads.idxmin()!r}) to "
             f"{spreads.max():.2g} (feature {spreads.idxmax()!r}). Round noise moves them all "
             "equally far, so the result depends on their units. Pass "
-            "noise=empirical.Noise.standardised() (--noise standardised).",
-            MeasurementWarning,
-            stacklevel=4,
+            "noise=empirical.Noise.standardised() (--noise standardised)."
         )

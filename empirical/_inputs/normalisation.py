@@ -1,6 +1,5 @@
 """Match `mean` and `std` with a table's columns."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from empirical._errors import MeasurementWarning
+from empirical._errors import warn
 from empirical._inputs.data.source import Source, are_in_place, as_array, places_of
 from empirical._inputs.model.adapter import ModelOptions
 
@@ -25,12 +24,10 @@ def matched_by_name(given: Mapping[str, Any], source: Source) -> dict[str, Any]:
         if named and (np.array([k is not None for k in places]) | source.is_category).all():
             matched[name] = [1 if place is None else named[place][1] for place in places]
         elif is_moved and as_array(values, name).size > 1:
-            warnings.warn(
+            warn(
                 f"{name} does not name every column, so its values are taken in the model's order "
                 "of the columns, which may not be theirs. Put the table in the model's order, or "
-                "in Python pass a dict or a Series that names them.",
-                MeasurementWarning,
-                stacklevel=4,
+                "in Python pass a dict or a Series that names them."
             )
     return matched
 
@@ -51,9 +48,7 @@ def sparing_categories(options: ModelOptions, source: Source) -> ModelOptions:
 def warn_of_square_points(options: ModelOptions, shape: tuple[int, ...]) -> None:
     count = max(len(options.mean or ()), len(options.std or ()))
     if count > 1 and shape == (count, count):
-        warnings.warn(
+        warn(
             f"A point has shape {shape}, and mean and std are applied along its first axis. If "
-            "they are meant for the last, normalise within the model instead.",
-            MeasurementWarning,
-            stacklevel=5,
+            "they are meant for the last, normalise within the model instead."
         )

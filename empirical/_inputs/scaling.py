@@ -1,6 +1,5 @@
 """Whether a model takes bytes as they are, or scaled to [0, 1]."""
 
-import warnings
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from empirical._engine.arrays import evenly_spaced
-from empirical._errors import MeasurementWarning
+from empirical._errors import warn
 from empirical._inputs.data.source import Source
 from empirical._inputs.model.adapter import ModelOptions
 from empirical._inputs.model.foreign import ScikitModel, is_estimator
@@ -52,7 +51,7 @@ def scaled_for(source: Source, model: Any, options: ModelOptions) -> Source:
         flag = "--no-scale-bytes" if scales else "--scale-bytes"
         note += f" Otherwise, pass scale_bytes={not scales} ({flag})."
         if is_doubtful:
-            warnings.warn(note, MeasurementWarning, stacklevel=4)
+            warn(note)
     return replace(source, divisor=source.full_scale if scales else 1).noting([note])
 
 

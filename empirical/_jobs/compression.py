@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -14,7 +13,7 @@ import pandas as pd
 from torch import nn
 
 from empirical._engine.ambient import own_torch_state
-from empirical._errors import InputError, MeasurementWarning
+from empirical._errors import InputError, warn
 from empirical._methods.compress.bound import Terms, bound_for, terms_for
 from empirical._methods.compress.compressor import Amount, CompressedModel, Compressor, from_bytes
 from empirical._methods.compress.options import CompressOptions, WalkOptions
@@ -143,11 +142,9 @@ def _choose(compressor: Compressor, sweep: pd.DataFrame | None, eta: float) -> t
     if (rows := sweep[sweep["method"] == options.method]).empty:
         rows = sweep[1:]
     if (close := rows[rows["eta"] <= eta]).empty:
-        warnings.warn(
+        warn(
             f"No size has η of {eta:g} or less, so the one with the least η is taken. More levels "
-            "would lower it.",
-            MeasurementWarning,
-            stacklevel=4,
+            "would lower it."
         )
         close = rows.nsmallest(1, "eta")
     best = close.nsmallest(1, "bytes").iloc[0]

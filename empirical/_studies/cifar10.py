@@ -1,6 +1,5 @@
 """The CIFAR-10 study: residual networks, ordinary and defended."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -8,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from empirical._errors import InputError, MeasurementWarning
+from empirical._errors import InputError, warn
 from empirical._inputs.model.architectures import ARCHITECTURES
 from empirical._inputs.model.loading import load_model
 from empirical._methods.train.data import Examples
@@ -86,7 +85,7 @@ def _competition_steps(study: Study, test: Examples) -> Iterator[Callable[[], Ou
                 f"models/vnncomp2021/{stem}.onnx", lambda file: load_model(str(file))
             )
         except InputError as error:
-            warnings.warn(f"{family} is left out. {error}", MeasurementWarning, stacklevel=1)
+            warn(f"{family} is left out. {error}")
         else:
             yield partial(_competition_outcome, study, family, model, test)
 

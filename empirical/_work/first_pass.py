@@ -1,14 +1,13 @@
 """Read every point once, to check it and to get its prediction and its digest."""
 
 import hashlib
-import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from empirical._engine.arrays import blocks
-from empirical._errors import InputError, MeasurementWarning
+from empirical._errors import InputError, warn
 from empirical._inputs.data.source import Source
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.foreign import ScikitModel, TableFunction
@@ -58,11 +57,9 @@ def _accepts_missing(classifier: Classifier, points: np.ndarray) -> bool:
 def _are_still_signs(seen: set[str]) -> bool:
     """Whether these labels can be signs. A 0, the sign on the boundary, draws a warning."""
     if {"-1", "0"} <= seen <= {"-1", "0", "1"}:
-        warnings.warn(
+        warn(
             "The model returns both -1 and 0, and both are read as class 0. If they differ, add 1 "
-            "to its output and to the labels.",
-            MeasurementWarning,
-            stacklevel=5,
+            "to its output and to the labels."
         )
         return True
     return seen <= {"-1", "1"}
@@ -93,11 +90,9 @@ def first_pass(
             )
             raise InputError(source.flaw(row) if source.flaw else plain)
         if bounds and (outside := ((points < bounds[0]) | (points > bounds[1])).any(axis=1)).any():
-            warnings.warn(
+            warn(
                 f"Row {indices[positions[outside.argmax()]]} lies outside the bounds and is "
-                "clipped. Bounds are in the units of the inputs.",
-                MeasurementWarning,
-                stacklevel=4,
+                "clipped. Bounds are in the units of the inputs."
             )
         batch = classifier.points(points)
         predictions += (

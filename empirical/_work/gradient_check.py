@@ -34,7 +34,7 @@ def warn_of_false_gradients(problem: Problem) -> None:
     classifier = replace(problem.classifier, usage=Usage())
     with suppress(InputError):
         if _is_astray(classifier, np.nan_to_num(batch.inputs), batch.labels):
-            problem.warn(_WARNING, stacklevel=5)
+            problem.warn(_WARNING)
 
 
 def _is_astray(classifier: Classifier, points: np.ndarray, labels: Integers) -> bool:

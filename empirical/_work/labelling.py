@@ -1,6 +1,5 @@
 """Match the labels and the target to the model's classes, and warn of likely mistakes."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from empirical._engine.arrays import Integers
-from empirical._errors import InputError, MeasurementWarning
+from empirical._errors import InputError, warn
 from empirical._inputs.data.labels import encode_labels, imagenet_numbers, places_among
 from empirical._inputs.data.source import Source, as_array, listed
 from empirical._inputs.model.adapter import Adapted
@@ -100,12 +99,10 @@ def _warn_of_other_order(
     with suppress(InputError):  # A name is ambiguous.
         by_name = np.array(places_among(own, names))[codes]
         if (by_name == predicted).sum() > (codes == predicted).sum():
-            warnings.warn(
+            warn(
                 f"The data set lists its classes as {listed(own)}, and the model as "
                 f"{listed(names)}. The labels are read as the model's numbers, which is probably "
-                "wrong. Pass the name of each point's class as labels=.",
-                MeasurementWarning,
-                stacklevel=5,
+                "wrong. Pass the name of each point's class as labels=."
             )
 
 
@@ -127,4 +124,4 @@ def _warn_of_odd_labels(raw: np.ndarray, accuracy: float, classes: int) -> None:
         )
     else:
         return
-    warnings.warn(message, MeasurementWarning, stacklevel=5)
+    warn(message)

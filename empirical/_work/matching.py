@@ -1,6 +1,5 @@
 """Find the form in which a model takes the data: the order of columns, a table or an array."""
 
-import warnings
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,7 +12,7 @@ import torch
 from scipy.stats import binom
 
 from empirical._engine.arrays import evenly_spaced
-from empirical._errors import InputError, MeasurementWarning
+from empirical._errors import InputError, warn
 from empirical._inputs.bounds import fitted_bounds
 from empirical._inputs.data.labels import encode_labels
 from empirical._inputs.data.source import (
@@ -65,11 +64,9 @@ def warn_of_other_index(inputs: Any, values: Any, name: str) -> None:
     if not all(isinstance(each, pd.Series | pd.DataFrame) for each in (inputs, values)):
         return
     if not inputs.index.equals(values.index) and set(inputs.index) == set(values.index):
-        warnings.warn(
+        warn(
             f"The index of {name} is in another order than that of the inputs, and they are "
-            f"paired by position. To pair them by index, pass {name}.loc[inputs.index].",
-            MeasurementWarning,
-            stacklevel=5,
+            f"paired by position. To pair them by index, pass {name}.loc[inputs.index]."
         )
 
 
@@ -82,12 +79,10 @@ def warn_of_gaps(inputs: Any, model: Any) -> None:
         predict = Booster(model) if is_booster(model) else model.predict_proba
         differs = not np.allclose(predict(rows), predict(rows.toarray()))
     if differs:
-        warnings.warn(
+        warn(
             "XGBoost takes the gaps in a sparse matrix for missing values, but they are measured "
             "as zeros, at which its scores differ. If it was fitted on a sparse matrix, pass a "
-            "dense array with NaN in the gaps, which then stay fixed.",
-            MeasurementWarning,
-            stacklevel=5,
+            "dense array with NaN in the gaps, which then stay fixed."
         )
 
 
@@ -104,11 +99,9 @@ def adapt_to_data(
             found = _adapt_in_any_form(model, source, labels, replace(options, scores=error.widest))
             labelled = found[0] if labels is None else found[0].with_labels(labels)
             if _labels_bear_out(found[1].classifier, labelled):
-                warnings.warn(
+                warn(
                     f"Of the model's outputs, {error.widest!r} is measured, because it suits the "
-                    "labels. Name the one that holds the scores with scores= (--scores).",
-                    MeasurementWarning,
-                    stacklevel=5,
+                    "labels. Name the one that holds the scores with scores= (--scores)."
                 )
                 return found
         raise

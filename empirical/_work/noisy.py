@@ -31,7 +31,7 @@ from empirical._inputs.noise import Noise
 from empirical._inputs.noise_fit import fit_noise, warn_of_intercept, warn_of_uneven_spreads
 from empirical._work.first_pass import point_digests
 from empirical._work.options import ModelKeywords
-from empirical._work.problem import Problem, prepare, time_an_evaluation
+from empirical._work.problem import Problem, keeping_warnings, prepare, time_an_evaluation
 
 _Free = Callable[[int], Flags] | Flags
 _CLEAN_DECODER = (
@@ -46,6 +46,7 @@ _UNITS = {
 }
 
 
+@keeping_warnings
 def prepare_with_noise(
     model: Any, inputs: Any, labels: Any, calling: ModelKeywords, noise: Any, **choice: Any
 ) -> Problem:
@@ -155,7 +156,7 @@ def _of_text(
     problem.model, problem.words = network, tokens.words
     problem.tokenizer_digest = tokens.tokenizer_digest
     if has_decoder(network) and name == word_embedding(network):
-        problem.warn(_CLEAN_DECODER, stacklevel=6)
+        problem.warn(_CLEAN_DECODER)
     in_layer = np.arange(problem.dim) < math.prod(split.shape)
     added = split.shape[0] - rows.shape[2] if len(split.shape) == 2 else -1
     # A model such as Longformer pads the ids further before it embeds them.

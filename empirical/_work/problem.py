@@ -1,17 +1,17 @@
 """Put a model and its data together, and check them before the long work."""
 
 import time
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, cast
+from functools import wraps
+from typing import Any, NamedTuple, ParamSpec, cast
 
 import numpy as np
 import torch
 
 from empirical._engine.arrays import Integers
 from empirical._engine.bases import Basis
-from empirical._errors import InputError, MeasurementWarning
+from empirical._errors import InputError, recorded_warnings, warn
 from empirical._inputs.coded import with_coded_columns
 from empirical._inputs.data.objects import as_source
 from empirical._inputs.data.source import Source, as_array, refuse_text
@@ -38,6 +38,8 @@ from empirical._work.matching import (
     with_names,
 )
 from empirical._work.options import ModelKeywords, class_list, model_options, point_indices
+
+_P = ParamSpec("_P")
 
 
 class Batch(NamedTuple):
@@ -79,6 +81,8 @@ class Problem:
     words: list[list[str]] | None = None
     """The tokens of each sentence."""
     tokenizer_digest: str | None = None
+    warned: frozenset[str] = frozenset()
+    """The notes that have already been shown as warnings."""
 
     @property
     def point_shape(self) -> tuple[int, ...]:
@@ -98,10 +102,10 @@ class Problem:
         """The names of a point's coordinates, from the table or else from the model."""
         return self.source.columns or fitted_columns(self.model)
 
-    def warn(self, message: str, stacklevel: int = 4) -> None:
+    def warn(self, message: str) -> None:
         """Warn now, and keep the message among the notes."""
-        self.notes += (message,)
-        warnings.warn(message, MeasurementWarning, stacklevel=stacklevel)
+        self.notes, self.warned = (*self.notes, message), self.warned | {message}
+        warn(message)
 
     def point(self, position: int) -> np.ndarray:
         return self.source.points(np.array([position]))[0]
@@ -126,6 +130,21 @@ class Problem:
         return Batch(self.source.points(positions), self.labels[positions], self.indices[positions])
 
 
+def keeping_warnings(build: Callable[_P, Problem]) -> Callable[_P, Problem]:
+    """Add the warnings to the problem's notes, so that a stored run and its report have them."""
+
+    @wraps(build)
+    def built(*arguments: _P.args, **keywords: _P.kwargs) -> Problem:
+        with recorded_warnings() as messages:
+            problem = build(*arguments, **keywords)
+        problem.notes = tuple(dict.fromkeys((*problem.notes, *messages)))
+        problem.warned = frozenset(messages)
+        return problem
+
+    return built
+
+
+@keeping_warnings
 def prepare(
     model: Any,
     inputs: Any,
@@ -173,7 +192,7 @@ def prepare(
                 "target is one set of classes for all the points. For a target of each point's "
                 "own, measure the points in groups."
             )
-            warnings.warn(message, MeasurementWarning, stacklevel=4)
+            warn(message)
 
     is_scaled = (source.divisor or 1) > 1
     units = PIXEL_UNITS if is_scaled else "the units of the inputs"

@@ -19,7 +19,7 @@ import torch
 
 from empirical._engine.ambient import own_torch_state
 from empirical._engine.devices import CPU, choose_device, there_or_on_cpu
-from empirical._errors import InputError, MeasurementWarning, brief, import_extra
+from empirical._errors import InputError, brief, import_extra, warn
 from empirical._inputs.model.classifier import Classifier
 from empirical._work.expected import Expected
 
@@ -70,7 +70,7 @@ class Remote:
         if self.is_dask:
             if not client.nthreads():
                 message = "The cluster has no workers yet. The job waits until one joins."
-                warnings.warn(message, MeasurementWarning, stacklevel=2)
+                warn(message)
             # As a task's result, the work reaches each worker once and outlives any of them.
             self.parcel = self._submit(bytes, self.parcel)
 

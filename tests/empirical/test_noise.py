@@ -336,7 +336,7 @@ def test_a_covariance_in_double_precision_keeps_its_weak_directions(gap, rank, r
     found = empirical.boundary_distance(
         lambda x: 1e-4 - x[:, 0] + x[:, 1], np.zeros((1, 2)), noise=noise, output="logits"
     )
-    assert f"The noise has {rank} dimension" in found.notes[-1]
+    assert f"The noise has {rank} dimension" in " ".join(found.notes)
     assert any("tiny variance in 1" in str(each.message) for each in recwarn) == (rank == 2)
     if rank == 2:
         assert found.table.distance[0] == pytest.approx(1e-4 / (2 * gap / 3) ** 0.5, rel=1e-3)

@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.datasets import load_wine
 from sklearn.svm import SVC
 
 import empirical
-from empirical import InputError
+from empirical import InputError, MeasurementWarning
 from empirical._engine import memory
 from empirical._runs.store import RunFolder
 from empirical._store.identity import agreeing
@@ -270,3 +271,14 @@ def test_a_folder_does_not_mix_predicted_and_true_labels(plane, tmp_path):
 def test_rounding_near_a_lone_score_s_threshold_is_no_other_model():
     assert agreeing([[1], [2], [1e-6]], [[1], [2], [2e-6]]).all()
     assert not agreeing([[1], [2], [1e-6]], [[1], [2], [1e-3]]).all()
+
+
+@pytest.mark.parametrize("noise", [None, empirical.Noise.layer("0")])
+def test_a_warning_names_the_user_s_line_and_is_kept_with_the_run(noise, plane, tmp_path):
+    model, points = torch.nn.Sequential(plane.module()), np.tile(plane.points, (3, 1))
+    with pytest.warns(MeasurementWarning, match="0% of these points") as caught:
+        empirical.survey(
+            model, points, np.tile(1 - plane.labels, 3), sigma=1, noise=noise, out=tmp_path
+        )
+    assert {each.filename for each in caught} == {__file__}
+    assert all(empirical.load_run(tmp_path).notes.count(str(each.message)) == 1 for each in caught)

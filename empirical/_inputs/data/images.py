@@ -1,6 +1,5 @@
 """Folders of images, one subfolder a class."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
@@ -8,7 +7,7 @@ from pathlib import Path, PurePath
 import numpy as np
 from PIL import Image, ImageOps
 
-from empirical._errors import InputError, MeasurementWarning, brief
+from empirical._errors import InputError, brief, warn
 from empirical._inputs.data.source import SPLIT_NOTE, Source, listed
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
@@ -78,11 +77,9 @@ def read_images(path: Path, framing: Framing, split: str = "test") -> Source:
     labels = np.array([file.relative_to(path).parts[0] for file in files])
     names = sorted(set(labels.tolist()))
     if len({name.lower() for name in names} & _SPLIT_NAMES) > 1:
-        warnings.warn(
+        warn(
             f"The subfolders of {path.name} look like splits, but are read as classes. To use the "
-            "classes inside one of them, name that subfolder as the data.",
-            MeasurementWarning,
-            stacklevel=2,
+            "classes inside one of them, name that subfolder as the data."
         )
     classes = None if all(name.isdecimal() for name in names) else names
     if classes is None and names != sorted(names, key=int):
@@ -127,11 +124,9 @@ def _channels(files: list[Path]) -> int:
 def _warn_of_colour(image: Image.Image) -> None:
     is_grey = Image.getmodebase(image.mode) == "L"
     if not is_grey and np.ptp(np.asarray(image.convert("RGB")), axis=2).any():
-        warnings.warn(
+        warn(
             "The folder is read as grey, as most of its images are, so some lose their colour. If "
-            "the model takes colour, save all the images as RGB.",
-            MeasurementWarning,
-            stacklevel=2,
+            "the model takes colour, save all the images as RGB."
         )
 
 

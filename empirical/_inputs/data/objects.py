@@ -1,6 +1,5 @@
 """Data that a program holds: arrays, tables, data sets and loaders."""
 
-import warnings
 from collections.abc import Collection, Iterator, Mapping, Sized
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +11,7 @@ import scipy.sparse
 import torch
 from torch.utils import data as torch_data
 
-from empirical._errors import InputError, MeasurementWarning
+from empirical._errors import InputError, warn
 from empirical._inputs.data.source import (
     Reader,
     Source,
@@ -108,11 +107,9 @@ def _from_loader(loader: torch_data.DataLoader) -> Source:
             dataset, loader.batch_size, sampler=positions, collate_fn=loader.collate_fn
         )
     elif _draws_at_random(loader):
-        warnings.warn(
+        warn(
             "The loader gives its points in a random order, so their indices change from call to "
-            "call, and labels or radii that are given apart do not match them. Turn shuffling off.",
-            MeasurementWarning,
-            stacklevel=2,
+            "call, and labels or radii that are given apart do not match them. Turn shuffling off."
         )
     items = list(loader)
     batches = [_split_item(batch) for batch in items]

@@ -1,6 +1,5 @@
 """Data that can be read a few points at a time."""
 
-import warnings
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ import pandas as pd
 import scipy.sparse
 import torch
 
-from empirical._errors import InputError, MeasurementWarning, brief
+from empirical._errors import InputError, brief, warn
 
 Reader: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
@@ -243,11 +242,9 @@ def are_in_place(places: Sequence[int | None]) -> bool:
 def warn_if_reordered(source: Source, receiver: str) -> None:
     """For something that gets the model's columns and has no names by which to check them."""
     if source.is_reordered:
-        warnings.warn(
+        warn(
             f"The table's columns are not in the order that the model was fitted on. {receiver} "
-            f"gets them in the model's order, which is {listed(source.columns or ())}.",
-            MeasurementWarning,
-            stacklevel=6,
+            f"gets them in the model's order, which is {listed(source.columns or ())}."
         )
 
 

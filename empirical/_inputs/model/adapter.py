@@ -1,6 +1,5 @@
 """Build a `Classifier` from a user's model, checking its behaviour on noisy probes."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ from torch import nn
 from empirical._engine.ambient import callers_device
 from empirical._engine.bases import Bounds
 from empirical._engine.devices import choose_device, full_precision, narrowed_to, there_or_on_cpu
-from empirical._errors import InputError, MeasurementWarning, brief
+from empirical._errors import InputError, brief, warn
 from empirical._inputs.model import likelihoods
 from empirical._inputs.model.calling import Layout, ShapeMismatchError, find_forward, notes_on
 from empirical._inputs.model.classifier import Classifier, Usage
@@ -88,8 +87,7 @@ def adapt(
     adapted, error = there_or_on_cpu(partial(_adapt_on, model, sample, options, data), device)
     if error:
         reason = brief(error.__cause__ or error)
-        adapted.notes.append(f"The model runs on the CPU, since on {device} it fails with {reason}")
-        _warn(adapted.notes[-1])
+        warn(f"The model runs on the CPU, since on {device} it fails with {reason}")
     return adapted
 
 
@@ -126,18 +124,17 @@ def _adapt_on(
             classifier.convention = replace(classifier.convention, are_likelihoods=True)
             reading.notes.append(likelihoods.NOTE)
             if likelihoods.nearly_underflow(near):
-                _warn(likelihoods.UNDERFLOW)
+                warn(likelihoods.UNDERFLOW)
     weights = weight_dtype(forward.model) if isinstance(forward.model, nn.Module) else None
     if {forward.dtype, near.scores.dtype, weights} & set(HALF_PRECISION):
-        _warn(
+        warn(
             "The model computes in half precision. Rounding makes ties, which count as errors, "
             "and raises ψ; pass it in float32 if you can."
         )
     has_stated_score = classifier.convention.columns == 1 and options.output is not None
     of_hub = cautions_for(model, forward.model_shape, has_stated_score)
     for caution in (*offer.cautions, *reading.cautions, *of_hub):
-        reading.notes.append(caution)
-        _warn(caution)
+        warn(caution)
     speed_ups = speed_up(classifier, *near)
     classifier.has_gradients, notes = has_gradients(classifier, near.points[-8:])
     if classifier.batch_size == trial:  # Else the model has already failed on that many.
@@ -147,13 +144,9 @@ def _adapt_on(
     return Adapted(classifier, classes, [*notes_on(forward), *reading.notes, *notes], speed_ups)
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, MeasurementWarning, stacklevel=5)
-
-
 def _output_of(booster: Booster) -> Output | None:
     if booster.is_regression:
-        _warn(
+        warn(
             "The trees were fitted as a regression, so their threshold is unknown. If the targets "
             "were 0 and 1, subtract ½ in a function that calls them. Pass output='logits' "
             "(--output logits) to confirm a threshold of 0."
@@ -174,7 +167,7 @@ def _forward_for(
         with suppress(InputError):
             return find(replace(given, model=private_copy(model, points.device, widens=False)))
         raise
-    _warn(
+    warn(
         f"The weights are {weight_dtype(model)}, where rounding makes ties between classes. They "
         "are evaluated in float32, so those ties are not counted."
     )

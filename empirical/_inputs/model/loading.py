@@ -14,7 +14,7 @@ import joblib
 import torch
 from torch import nn
 
-from empirical._errors import InputError, MeasurementWarning, brief
+from empirical._errors import InputError, brief, warn
 from empirical._inputs.model.architectures import ARCHITECTURES
 from empirical._inputs.model.exported import ExportedModel
 from empirical._inputs.model.foreign import OnnxModel
@@ -27,7 +27,7 @@ def load_model(name: str, weights: Path | None = None, trust: bool = False) -> A
     """The model, with any doubt about its weights as a warning."""
     model, notes = load_with_notes(name, weights, trust)
     for note in notes:
-        warnings.warn(note, MeasurementWarning, stacklevel=2)
+        warn(note)
     return model
 
 

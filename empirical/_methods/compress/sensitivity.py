@@ -6,7 +6,6 @@ clean image and from every noisy one, so a walk counts only where the noise chan
 """
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -21,7 +20,7 @@ from empirical._engine.arrays import Integers, blocks, evenly_spaced
 from empirical._engine.devices import full_precision
 from empirical._engine.keys import Keys, child, children, normals, point_keys
 from empirical._engine.walks import walk
-from empirical._errors import MeasurementWarning
+from empirical._errors import warn
 from empirical._methods.compress.cuts import Cut, chosen_cuts, find_cuts
 from empirical._methods.compress.options import SENSITIVITY_KEY, WalkOptions
 from empirical._methods.compress.setting import Setting
@@ -107,12 +106,10 @@ def capacity_sensitivity(
         with setting.kept_in(out, "sensitivity", asdict(sampling) | {"seed": options.seed}):
             result = sensitivity_of(setting, setting.count, sampling, key, options.time, layers)
     if missing := int(result.points["sensitivity"].isna().sum()):
-        warnings.warn(
+        warn(
             f"At {missing} of {len(result.points)} pairs of a layer and a point, fewer than "
             f"{_LEAST_HITS} trial walks hit, too few for a relative change. They are left out of "
-            "the sensitivity; more paths or a longer time bring them in.",
-            MeasurementWarning,
-            stacklevel=2,
+            "the sensitivity; more paths or a longer time bring them in."
         )
     return result
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict
@@ -14,7 +13,7 @@ import torch
 
 from empirical._engine.ambient import measuring
 from empirical._engine.arrays import blocks
-from empirical._errors import InputError, MeasurementWarning
+from empirical._errors import InputError, warn
 from empirical._methods.manifold.balls import norm_name
 from empirical._methods.manifold.batch import RiskWork
 from empirical._methods.manifold.decompose import SEARCHES, RiskOptions
@@ -166,7 +165,7 @@ def _describe(
             f"ε = {min(past):g} is at or past the manifold's reach ({'at most ' * is_bound}"
             f"{reach:.3g}). Normals may cross, so the terms need not account for every attack."
         )
-        warnings.warn(notes[-1], MeasurementWarning, stacklevel=4)
+        warn(notes[-1])
     lost = _count_lost(problem, first, origins.feet) if placed.moves_points else 0
     if lost > max(_MOST_LOST * len(first), 2):
         notes.append(
@@ -174,7 +173,7 @@ def _describe(
             f"the {placed.moves_points}. So the risks partly measure the manifold's misfit. Use "
             "a closer manifold. For a table, standardise the columns before you fit one."
         )
-        warnings.warn(notes[-1], MeasurementWarning, stacklevel=4)
+        warn(notes[-1])
     if not problem.classifier.has_gradients:
         notes.append("The model has no gradients, so the searches estimate them and are weaker.")
     return manifest | {
@@ -207,11 +206,9 @@ def _parts(runner: Runner, placed: Placed, size: int, plan: RiskOptions) -> list
             _check_same_points(folder.path, folder.load(name)["points"], placed.at(rows)[1].feet)
     parts = runner.parts(named, problem.batch, RiskWork(problem.classifier, placed.geometry, plan))
     if any(part.get("saw_nan") for part in parts):
-        warnings.warn(
+        warn(
             "The model gave NaN or an infinite score near some points; such inputs are not "
-            "counted as attacks. If it takes only a range of inputs, pass bounds.",
-            MeasurementWarning,
-            stacklevel=3,
+            "counted as attacks. If it takes only a range of inputs, pass bounds."
         )
     return parts
 

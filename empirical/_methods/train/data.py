@@ -1,7 +1,6 @@
 """Labelled sets that are held in memory for training."""
 
 import itertools
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import torch
 from torch import nn
 
 from empirical._engine.ambient import default_device_for
-from empirical._errors import InputError, MeasurementWarning, brief
+from empirical._errors import InputError, brief, warn
 from empirical._inputs.data.files import ReadOptions, read_data
 from empirical._inputs.data.labels import encode_labels, places_among
 from empirical._inputs.data.objects import as_source
@@ -101,11 +100,9 @@ def fitted_to(network: nn.Module, examples: Examples, name: object) -> Examples:
             "model must take float32, and return a logit for each class."
         ) from error
     if scores.grad_fn and scores.grad_fn.name().startswith(("Sigmoid", "Softmax")):
-        warnings.warn(
+        warn(
             "The model ends in a sigmoid or a softmax, and its outputs are taken for logits. That "
-            "slows the training and weakens the attacks, so leave that last step out.",
-            MeasurementWarning,
-            stacklevel=6,
+            "slows the training and weakens the attacks, so leave that last step out."
         )
     if (largest := int(examples.labels.max())) >= count:
         raise InputError(
