@@ -204,6 +204,16 @@ def test_a_model_may_refuse_inputs_that_no_path_reaches():
     pd.testing.assert_frame_equal(found, free)
 
 
+def test_the_chosen_sigma_ignores_failures_beyond_the_boundary():
+    def chosen(outside):
+        def model(x):
+            return x[:, 0] - 5.6 + torch.where((x > 0).all(dim=1), 0, outside)
+
+        return empirical.survey(model, np.full((40, 8), 5.5), output="logits").curve["sigma"]
+
+    assert chosen(np.nan).equals(chosen(0.0))
+
+
 def test_intervals_cover():
     """Of 100 repeats at 95%, fewer than 86 has a chance of 1e-4 for each of the nine."""
     assert (coverage("planes", repeats=100, count=100) >= 0.86).all(axis=None)

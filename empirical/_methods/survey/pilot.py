@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from empirical._engine.arrays import Floats, Integers, lengths, take
+from empirical._engine.arrays import Flags, Floats, Integers, lengths, take
 from empirical._engine.cohort import Cohort
 from empirical._engine.keys import child, children, normals
 from empirical._engine.rays import search_rays
@@ -34,17 +34,23 @@ _LATE_FALL = 0.2
 
 class _Rays:
     def __init__(self, cohort: Cohort, rays_a_point: int = 1) -> None:
-        right = np.flatnonzero(cohort.at_origins.least > 0)
+        margins = cohort.at_origins.least  # It is infinite if the only target is the own label.
+        right = np.flatnonzero((margins > 0) & np.isfinite(margins))
         parent, keys = children(child(cohort.keys[right], PILOT), rays_a_point)
         self.cohort, self.owners, self.noise = cohort, right[parent], normals(keys, cohort.origins)
 
     def margins(self, rows: Integers, sigma: Floats) -> Floats:
         return self.cohort.ask(self.owners[rows], take(self.noise, rows), sigma).least
 
+    def have_ended(self, rows: Integers, sigma: Floats) -> Flags:
+        """Unless the cohort stops there, a margin is infinite where the model fails."""
+        margins = self.margins(rows, sigma)
+        return (margins <= 0) | np.isinf(margins)
+
     def wrong_sigma(self, guess: float, reach: float, rtol: float) -> Floats:
         """The σ at which each ray turns wrong; infinite beyond ``reach`` times the guess."""
         return search_rays(
-            lambda rows, sigma: self.margins(rows, sigma) <= 0,
+            self.have_ended,
             np.full(len(self.owners), guess),
             rtol=rtol,
             stride=2,
@@ -53,8 +59,14 @@ class _Rays:
 
 
 def _wrong_sigma(cohort: Cohort) -> Floats:
+    """A ray may start beyond the range that the model takes, so a failure sends it inwards too."""
     size = float(lengths(cohort.sizes).mean()) / np.sqrt(cohort.dim) or 1.0
-    return _Rays(cohort).wrong_sigma(size, 1e6 * max(1 / size, 1), 0.1)
+    cohort.stops_on_nan = False
+    rays = _Rays(cohort)
+    sigma = rays.wrong_sigma(size, 1e6 * max(1 / size, 1), 0.1)
+    ended = np.flatnonzero(np.isfinite(sigma))
+    sigma[ended[rays.margins(ended, sigma[ended]) > 0]] = np.inf
+    return sigma
 
 
 def chosen_sigma(cohorts: Iterable[Cohort]) -> list[float]:
