@@ -82,12 +82,14 @@ class Cohort:
     budget_spent: Flags = field(init=False)
     not_finite: Flags = field(init=False)
     at_origins: Margins = field(init=False)
+    _lost_slopes: torch.Tensor = field(init=False)
 
     def __post_init__(self) -> None:
         count = len(self.labels)
         # The check before a run has evaluated each point once, and this is the second time.
         self.evaluations, self.gradients = np.full(count, 2), np.zeros(count, np.int64)
         self.budget_spent, self.not_finite = np.zeros((2, count), bool)
+        self._lost_slopes = self.origins.new_zeros(count)
         self.at_origins = self._evaluate(np.arange(count), self.origins)
 
     def __len__(self) -> int:
@@ -105,6 +107,11 @@ class Cohort:
     @property
     def running(self) -> Flags:
         return ~(self.budget_spent | (self.not_finite & self.stops_on_nan))
+
+    @property
+    def has_lost_slopes(self) -> Flags:
+        """Whether a gradient was NaN in only some coordinates, and so pointed the wrong way."""
+        return to_host(self._lost_slopes) > 0
 
     def keep_nearest(self) -> NearestWrong:
         """From now on, record each point's nearest wrong sample, whichever method asks."""
@@ -203,12 +210,13 @@ class Cohort:
             labels = self._upload(self.labels[owner[rows]])
             aims = None if rivals is None else self._upload(rivals[rows])
             *found, slopes = self.model.rival_gradients(placed, labels, aims)
-            slopes = slopes.nan_to_num(0, 0, 0)
+            lost, slopes = (~slopes.isfinite()).to(slopes), slopes.nan_to_num(0, 0, 0)
             if self.placement:
-                slopes = self.placement.gradients(owner[rows], slopes)
-            return *found, slopes
+                lost, slopes = (self.placement.gradients(owner[rows], k) for k in (lost, slopes))
+            return *found, slopes, lost.any(dim=1) & slopes.any(dim=1)
 
-        margins, rival, slopes = self._placed(answers, owner, inputs)
+        margins, rival, slopes, is_partial = self._placed(answers, owner, inputs)
+        self._lost_slopes.index_add_(0, self._upload(owner), is_partial.to(self._lost_slopes))
         return self._noted(owner, inputs, margins, rival), slopes
 
     def _placed(

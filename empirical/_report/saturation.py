@@ -24,9 +24,9 @@ from empirical._runs.result import Measurement
 from empirical._runs.summary import (
     HIGH_DIMENSION,
     against_flat,
+    caveats,
     count_statuses,
     isoperimetry,
-    left_out,
     shape_of,
 )
 
@@ -93,7 +93,7 @@ def _overview(runs: _Named) -> Section:
         else:
             cautions |= dict.fromkeys(shape_of(rows))
         findings += [
-            f"{name}: {sentence}" for sentence in isoperimetry(run.table) + left_out(run.table)
+            f"{name}: {sentence}" for sentence in (*isoperimetry(run.table), *caveats(run.table))
         ]
     columns = ["model", "points measured", "noise", "error under it", "saturation over flat"]
     lead = [Table(pd.DataFrame(table, columns=columns), _LEAD)] if table else []

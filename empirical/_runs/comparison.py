@@ -8,6 +8,7 @@ from scipy import stats
 
 from empirical._runs.result import Measurement, RunResult
 from empirical._runs.summary import (
+    SEARCHED,
     TRUSTED,
     Estimate,
     error_over_flat,
@@ -73,7 +74,8 @@ def rows_with(
     """
     # A ball with nothing wrong in it has no τ. Such points are the most robust, so they must count.
     if quantity in NEED_NO_TAU:
-        rows = run.table[run.table["status"].isin(TRUSTED)].set_index("index")
+        usable = SEARCHED if quantity == "distance" else TRUSTED
+        rows = run.table[run.table["status"].isin(usable)].set_index("index")
     else:
         rows = points_of(run) if with_tau is None else with_tau
     rows = rows.reindex(columns=rows.columns.union([quantity])).set_index("label", append=True)

@@ -3,6 +3,10 @@
 from enum import StrEnum
 from typing import Any, Self
 
+# Parts of reasons that summaries repeat.
+UNTRUSTED = "the errors cannot be trusted"
+OVERESTIMATED = "no saturation can exceed 1, so the search has overestimated the distances"
+
 
 class Status(StrEnum):
     """The values of the ``status`` column. Tables hold plain strings, which equal these.

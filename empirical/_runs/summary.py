@@ -1,5 +1,6 @@
 """Say in words how τ stands against the flat value."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,17 +8,21 @@ import pandas as pd
 from scipy import stats
 
 from empirical._runs.flat import flat_slope, saturation_exponent, step_factor
-from empirical._runs.status import Status
+from empirical._runs.status import OVERESTIMATED, UNTRUSTED, Status
 from heattheory._numerics.sampling import clopper_pearson
 
 # Below this dimension τ hardly responds to bending, and can respond with the opposite sign.
 HIGH_DIMENSION = 100
 TRUSTED = (Status.OK, Status.BUDGET_SPENT, Status.NO_BOUNDARY)
-"""Whatever values a row with such a status has can be used."""
+"""The ψ and γ of a row with such a status can be used."""
+SEARCHED = (Status.OK, Status.NO_BOUNDARY)
+"""The search for such a row's distance came to its end."""
 
 # Stopping on a sample's own error moves an estimate by up to about this share; see
 # docs/estimator.md.
 _OWN_BIAS = 0.01
+# An isoperimetric saturation is at most 1, and a good search adds up to this much to a plane's.
+_HIGHEST_SATURATION = 1.02
 
 
 class Estimate(NamedTuple):
@@ -125,7 +130,7 @@ def summarise(table: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
         _point_by_point(rows),
         *shape_of(rows),
         *isoperimetry(table),
-        *left_out(table),
+        *caveats(table),
     ]
     if (grids := rows["steps"].dropna()).size:
         lines.append(
@@ -146,23 +151,28 @@ def mean_saturation(rows: pd.DataFrame) -> Estimate | None:
     return mean_of(rows["isoperimetric_saturation"], errors) if len(rows) else None
 
 
-def left_out(table: pd.DataFrame) -> list[str]:
-    """A sentence on the points that have no boundary, if there are any."""
-    if not (count := (table["status"] == Status.NO_BOUNDARY).sum()):
-        return []
-    return [
-        f"Apart from any distance, these values leave out {count:,} of {len(table):,} points, "
-        "which have the status no_boundary. Such points are often the most robust."
-    ]
+def caveats(table: pd.DataFrame) -> Iterator[str]:
+    """What a reader of the averages has to be told."""
+    if count := (table["status"] == Status.NO_BOUNDARY).sum():
+        yield (
+            f"Apart from any distance, these values leave out {count:,} of {len(table):,} points, "
+            "which have the status no_boundary. Such points are often the most robust."
+        )
+    if count := measured(table)["reason"].str.contains(UNTRUSTED).sum():
+        yield (
+            f"At {count:,} of the points that have a τ, the budget ended with so few hits that "
+            f"{UNTRUSTED}. Any verdict on τ may therefore be wrong."
+        )
 
 
 def isoperimetry(table: pd.DataFrame) -> list[str]:
     if (saturation := mean_saturation(measured(table))) is None:
         return []
-    distance = table["distance"][table["status"].isin(TRUSTED)].median()
+    distance = table["distance"][table["status"].isin(SEARCHED)].median()
     return [
         f"The boundary lies at a median distance of {distance:.3g}, and the "
-        f"isoperimetric saturation averages {saturation:.3f}, where flat is 1."
+        f"isoperimetric saturation averages {saturation:.3f}, where flat is 1.",
+        *[f"{OVERESTIMATED.capitalize()}."] * bool(saturation.low > _HIGHEST_SATURATION),
     ]
 
 

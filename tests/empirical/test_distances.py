@@ -1,6 +1,8 @@
 """Distances against geometry, and their median against the exact theory."""
 
+from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -431,3 +433,64 @@ def test_a_partly_detached_gradient_is_warned_of(is_detached):
     assert any("gradient does not point" in note for note in found.notes) == is_detached
     mended = empirical.boundary_distance(lambda x: model(x).detach(), points, output="logits")
     assert mended.table["distance"][0] == pytest.approx(0.5**0.5, rel=1e-2)
+
+
+def opaque_plane(dim):
+    """At the distance 1, with a normal along no axis."""
+    normal = np.random.default_rng(0).standard_normal(dim)
+    return lambda x: np.asarray(x) @ normal / np.linalg.norm(normal) - 1
+
+
+def test_a_budget_that_leaves_no_room_for_differences_is_said_to_be_spent():
+    search = partial(from_origin, opaque_plane(2000), 2000, output="logits")
+    (short,) = search(max_evaluations=40_000).table.itertuples()
+    assert (short.status, short.evaluations < 40_000, short.distance > 1.05) == (
+        "budget_spent",
+        True,
+        True,
+    )
+    assert "about 64,000" in short.reason
+    (ample,) = search(max_evaluations=64_000).table.itertuples()
+    assert (ample.status, ample.distance) == ("ok", pytest.approx(1, rel=1e-3))
+
+
+def test_a_median_that_differences_cannot_afford_is_left_out():
+    options = {"radius": 7.0, "rtol": 0.3, "distances": True, "max_evaluations": 200_000}
+    found = empirical.measure(opaque_plane(200), np.zeros((1, 200)), output="logits", **options)
+    (row,) = found.table.itertuples()
+    assert (row.status, row.distance) == ("ok", pytest.approx(1, rel=1e-3))
+    assert np.isnan(row.median_distance)
+    assert "the median distance needs a max_evaluations" in row.reason
+
+
+def test_a_saturation_that_cannot_be_is_pointed_out():
+    """Random rays find only long distances to a plane that returns labels in 200 dimensions."""
+    scores, options = opaque_plane(200), {"radius": 7.0, "rtol": 0.3, "distances": True}
+    with mock.patch.object(median, "_LEVEL_STEPS", (1, 1, 1)):
+        found = empirical.measure(lambda x: scores(x) > 0, np.zeros((1, 200)), **options)
+    assert "overestimated the distances" in found.table["reason"][0]
+    assert "overestimated the distances" in found.summary()
+
+
+@pytest.mark.parametrize("start", [0.3, 0.9])
+def test_a_slope_that_is_nan_in_one_coordinate_does_not_turn_the_normal(start):
+    """Three tests at 4 standard errors: a false alarm has a chance of 2e-4."""
+
+    def model(x):
+        unused = torch.where(x[:, 1] < -100, (start - x[:, 1]).sqrt(), 0)
+        return 0.6 * x[:, 0] + 0.8 * x[:, 1] - 1 + unused
+
+    options = {"normals": True, "distances": True, "rtol": 0.1, "output": "logits"}
+    found = empirical.measure(model, np.zeros((1, 6), np.float32), **options)
+    assert (abs(found.normals[0, :2] - [0.6, 0.8]) < 4 * found.normal_errors[0, :2]).all()
+    (row,) = found.table.itertuples()
+    assert abs(row.median_distance - 1) < 4 * row.median_distance_se
+
+
+def test_unfinished_distances_are_not_compared():
+    options = {"radius": 7.0, "rtol": 0.3, "distances": True, "output": "logits"}
+    run = empirical.measure(lambda x: x[:, 0] - 1, np.zeros((3, 200), np.float32), **options)
+    cut = replace(run, table=run.table.assign(status="budget_spent", distance=2.0))
+    for other, is_compared in ((run, True), (cut, False)):
+        table = empirical.compare({"first": run, "other": other}).table.dropna(subset="ratio")
+        assert ("distance" in set(table["quantity"])) == is_compared

@@ -123,9 +123,17 @@ def test_a_guess_that_the_audit_contradicts_twice_is_reported(monkeypatch):
 
 def test_a_budget_spent_on_few_hits_says_that_the_errors_cannot_be_trusted():
     model = two_classes(lambda x: 2.3 - x[:, 0].detach())
-    table = empirical.measure(model, *at_origins(3, 400), radius=20.0, max_evaluations=3500).table
-    assert (table["status"] == "budget_spent").all()
-    assert table["reason"].str.contains("cannot be trusted").all()
+    found = empirical.measure(model, *at_origins(3, 400), radius=20.0, max_evaluations=3500)
+    assert (found.table["status"] == "budget_spent").all()
+    assert found.table["reason"].str.contains("cannot be trusted").all()
+    assert "Any verdict on τ may therefore be wrong" in found.summary()
+
+
+def test_a_search_for_the_radius_that_is_cut_short_gives_none():
+    model = two_classes(lambda x: 2.3 - x[:, 0])
+    for budget in (100, 300, 600):
+        table = empirical.measure(model, *at_origins(3, 40), max_evaluations=budget).table
+        assert table["radius"].isna().all()
 
 
 def test_the_samples_of_a_stopped_point_do_not_multiply():

@@ -6,14 +6,19 @@ import numpy as np
 from scipy import stats
 
 import heattheory as ht
-from empirical._engine.arrays import Floats, Integers
+from empirical._engine.arrays import Flags, Floats, Integers
 from empirical._engine.cohort import Cohort
 from empirical._engine.keys import advance
 from empirical._engine.rows import BUDGET_SPENT, NOT_FINITE, Row
 from empirical._methods.distance.landmarks import Landmarks
 from empirical._methods.distance.median import Median, MedianSampler
-from empirical._methods.distance.nearest import DEFAULT_STEPS, DistanceJob, NearestSearch
-from empirical._runs.status import Status
+from empirical._methods.distance.nearest import (
+    DEFAULT_STEPS,
+    DistanceJob,
+    NearestSearch,
+    too_few_evaluations,
+)
+from empirical._runs.status import OVERESTIMATED, Status
 
 # At the default rtol the median gets a standard error of 1%, or what 7,500 gradients buy.
 _MEDIAN_SHARE = 0.2
@@ -22,6 +27,7 @@ _GRADIENTS_AT_UNIT_RTOL, _FEWEST_GRADIENTS = 7500 * 0.05**2, 1500
 _FEWEST_DIFFERENCES = 1200
 # It uses descents only if, at the point itself, they came within this factor of the best search.
 _GOOD_DESCENT = 1.1
+_COSTLY_MEDIAN = "without gradients, the median distance needs a max_evaluations of about {:,}"
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,9 @@ class IsoperimetryJob:
         search.run(owners, self.landmarks)
         searched = owners[~cohort.not_finite[owners]]
         heated = owners[np.array(["psi" in row for row in rows])[owners]]
-        medians = self._medians(search, heated, np.sqrt(time))
+        needed = cohort.evaluations + _FEWEST_DIFFERENCES * cohort.dim
+        ample = needed + 2 * DEFAULT_STEPS * cohort.dim  # A larger budget lengthens the descents.
+        medians, lacks_budget = self._medians(search, heated, np.sqrt(time), needed)
         for owner, row in enumerate(rows):
             if row["status"] == Status.MISCLASSIFIED and cohort.at_origins.least[owner] <= 0:
                 row |= DistanceJob.misclassified
@@ -44,28 +52,57 @@ class IsoperimetryJob:
                 row["distance"] = search.nearest.distance[owner]
             if owner in medians:
                 row |= _saturation(row, medians[owner])
-            elif cohort.budget_spent[owner] and row["status"] == Status.OK:
-                row |= BUDGET_SPENT
-            elif owner in heated and not row["reason"]:
+                _doubt_impossible_saturation(row)
+            elif cohort.budget_spent[owner]:
+                _add_ending(row, BUDGET_SPENT)
+            elif search.lacks_budget[owner]:
+                _add_ending(row, too_few_evaluations(ample[owner]))
+            elif owner in heated and lacks_budget[owner]:
+                _add_reason(row, _COSTLY_MEDIAN.format(ample[owner]))
+            elif owner in heated:
                 cause = f": {NOT_FINITE['reason']}" if cohort.not_finite[owner] else ""
-                row["reason"] = f"the median distance could not be found{cause}"
+                _add_reason(row, f"the median distance could not be found{cause}")
 
-    def _medians(self, search: NearestSearch, owners: Integers, sigma: Floats) -> dict[int, Median]:
+    def _medians(
+        self, search: NearestSearch, owners: Integers, sigma: Floats, needed: Integers
+    ) -> tuple[dict[int, Median], Flags]:
+        """Also returns the points of smooth models at which differences would cost too much."""
         cohort, found = search.cohort, dict[int, Median]()
         allowance = max(_GRADIENTS_AT_UNIT_RTOL / self.rtol**2, _FEWEST_GRADIENTS)
-        affordable = cohort.evaluations + _FEWEST_DIFFERENCES * cohort.dim <= cohort.budget
         is_rough = search.descended > _GOOD_DESCENT * search.nearest.distance
         by_gradients = search.trusts_gradients & ~is_rough
-        by_differences = ~search.trusts_gradients & ~is_rough & affordable & (search.widths > 0)
+        by_differences = ~search.trusts_gradients & ~is_rough & (search.widths > 0)
+        is_costly = by_differences & (needed > cohort.budget)
+        lacks_budget = search.lacks_budget | (is_costly & ~search.has_steps)
+        by_differences &= ~is_costly
+        by_rays = ~(by_gradients | by_differences | lacks_budget)
         keys = advance(search.keys, np.arange(len(cohort)))
         for chosen, sampler in (
             (by_gradients, MedianSampler(cohort, sigma, keys)),
             (by_differences, MedianSampler(cohort, sigma, keys, widths=search.widths)),
-            (~by_gradients & ~by_differences, MedianSampler(cohort, sigma, keys, descends=False)),
+            (by_rays, MedianSampler(cohort, sigma, keys, descends=False)),
         ):
             if len(group := owners[(chosen & cohort.running)[owners]]):
                 found |= sampler.medians(group, _MEDIAN_SHARE * self.rtol, allowance)
-        return found
+        # The noisy points may be the first to show that the gradients mislead.
+        was_misled = by_gradients & ~search.trusts_gradients
+        return {k: median for k, median in found.items() if not was_misled[k]}, lacks_budget
+
+
+def _add_ending(row: Row, ending: Row) -> None:
+    """A row that has already ended badly keeps its own status."""
+    if row["status"] in (Status.OK, Status.NO_BOUNDARY):
+        row["status"] = ending["status"]
+        _add_reason(row, ending["reason"])
+
+
+def _add_reason(row: Row, reason: str) -> None:
+    row["reason"] = "; ".join(filter(None, (row["reason"], reason)))
+
+
+def _doubt_impossible_saturation(row: Row) -> None:
+    if row.get("isoperimetric_saturation", 0) > 1 + 4 * row.get("isoperimetric_saturation_se", 0):
+        _add_reason(row, OVERESTIMATED)
 
 
 def _saturation(row: Row, median: Median) -> Row:

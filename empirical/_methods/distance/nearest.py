@@ -44,10 +44,19 @@ class DistanceJob:
         search.run(owners, self.landmarks)
         rows = {owner: _NOT_FOUND for owner in owners.tolist()}
         rows |= search.results(owners)
+        for owner in np.flatnonzero(search.lacks_budget).tolist():
+            rows[owner] = rows[owner] | too_few_evaluations(4 * _FEWEST_STEPS * cohort.dim)
         # A spent budget keeps the best point so far.
         return {
             k: row | (BUDGET_SPENT if cohort.budget_spent[k] else {}) for k, row in rows.items()
         }
+
+
+def too_few_evaluations(needed: int) -> Row:
+    return Status.BUDGET_SPENT.because(
+        f"without gradients, the search for distances needs a max_evaluations of about {needed:,}, "
+        "so any distance here may be far too long"
+    )
 
 
 class NearestSearch:
@@ -67,10 +76,12 @@ class NearestSearch:
         """Whether the margin changes in ways that gradients and narrow differences miss."""
         self.widths = np.full(len(cohort), np.nan)
         """Of the differences that stand in for gradients."""
+        self.lacks_budget = np.zeros(len(cohort), bool)
+        """Whether differences would have found the slope, but the budget left only the rays."""
 
     @property
     def trusts_gradients(self) -> Flags:
-        return ~self.has_steps & self.cohort.model.has_gradients
+        return ~self.has_steps & ~self.cohort.has_lost_slopes & self.cohort.model.has_gradients
 
     def run(self, owners: Integers, landmarks: Landmarks | None) -> None:
         self._descend(owners, from_nearest=False)
@@ -134,9 +145,11 @@ class NearestSearch:
         # There must be room for two descents, and for the rays after them.
         steps = min(self.steps, cohort.budget // (3 * cohort.dim))
         affordable = cohort.evaluations + steps * cohort.dim < cohort.budget
-        owners = owners[(affordable & ~self.trusts_gradients)[owners]]
+        affordable &= steps >= min(self.steps, _FEWEST_STEPS)
+        has_descended = self.widths > 0
+        owners = owners[((affordable | ~has_descended) & ~self.trusts_gradients)[owners]]
         has_scores = cohort.at_origins.by_class.shape[1] > 1
-        if not (len(owners) and has_scores and steps >= min(self.steps, _FEWEST_STEPS)):
+        if not (len(owners) and has_scores):
             return
         probes = self._rays(from_nearest)
         widths = smoothness.difference_widths(probes, owners, self.has_steps[owners])
@@ -144,7 +157,8 @@ class NearestSearch:
         self.widths[owners] = widths
         sizes = smoothness.coordinate_sizes(probes, owners)
         self.has_steps[owners] = widths >= smoothness.WIDE * sizes
-        if len(owners):
+        self.lacks_budget[owners] = ~(affordable | self.has_steps)[owners]
+        if len(owners := owners[affordable[owners]]):
             self._descent(owners, self.widths, steps, from_nearest)
 
     def _descent(

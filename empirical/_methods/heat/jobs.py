@@ -74,7 +74,7 @@ class SaturationJob:
         """
         (radius, slope), too_small = start, np.zeros(len(cohort))
         rows: dict[int, Row] = {}
-        owners, earlier = owners[radius[owners] > 0], None
+        owners, earlier = owners[((radius > 0) & cohort.running)[owners]], None
         inward, has_turned = radius / 2, np.zeros(len(cohort), bool)
         for attempt in range(TUNING.radius_attempts):
             found, estimates = self._rows_at(

@@ -44,7 +44,7 @@ class MeanNormal:
         rows = np.flatnonzero(((policy.gauge.freedom > 0) & self.uses_gradients)[hits.owner])
         if len(rows):
             found[rows] = _from_gradients(errors, hits[rows])
-        if len(rows := np.flatnonzero(lengths(found) == 0)):
+        if len(rows := np.flatnonzero((lengths(found) == 0) | cohort.has_lost_slopes[hits.owner])):
             found[rows] = _from_displacements(errors, hits[rows])
         return to_host(cohort.placement.embedded(hits.owner, found) if cohort.placement else found)
 

@@ -9,7 +9,7 @@ from empirical._methods.heat.stopping import Ending
 from empirical._methods.heat.tally import Quantity
 from empirical._methods.heat.tuning import TUNING
 from empirical._runs.flat import flat_slope, saturation_exponent, sphere_curvature, step_factor
-from empirical._runs.status import Status
+from empirical._runs.status import UNTRUSTED, Status
 from heattheory._numerics.sampling import clopper_pearson
 
 _UNRESOLVED = Status.FAILED.because(
@@ -107,6 +107,6 @@ def _warn_of_few_hits(row: Row, found: HeatEstimates, owner: int, quantity: Quan
     if hits < TUNING.fewest_hits:
         cause = "a few heavy weights dominate" if count >= 2 * TUNING.fewest_hits else "few hits"
         row["reason"] = (
-            f"max_evaluations was reached with {hits:.0f} effective hits ({cause}), so the errors "
-            "cannot be trusted; raise it"
+            f"max_evaluations was reached with {hits:.0f} effective hits ({cause}), so "
+            f"{UNTRUSTED}; raise it"
         )
