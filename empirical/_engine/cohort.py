@@ -52,6 +52,18 @@ class Margins(NamedTuple):
         return self.by_class[np.arange(len(rivals)), rivals]
 
 
+def margin_scales(by_class: Floats) -> Floats:
+    """Positive spreads of the margins by point and class, from those by point, sample and class."""
+    finite = np.where(np.isfinite(by_class), by_class, 0)
+    # The unit keeps the squares of huge or tiny margins in range.
+    unit = np.ldexp(0.5, np.frexp(np.abs(finite).max(axis=1))[1])
+    finite /= unit[:, None]
+    # A margin that does not move must not look near.
+    least = np.abs(finite).mean(axis=1) / by_class.shape[1] ** 2
+    spread = unit * np.maximum(finite.std(axis=1), least)
+    return np.where(spread > 0, spread, 1)
+
+
 @dataclass
 class Cohort:
     """Every sample has an ``owner``, which is its point's row here.

@@ -20,7 +20,7 @@ import heattheory as ht
 from empirical import InputError
 from empirical._engine.keys import point_keys
 from empirical._inputs.model.adapter import ModelOptions, adapt
-from empirical._methods.distance import median
+from empirical._methods.distance import median, nearest
 from empirical._work.worker import cohort_of
 from verification._cases import SHAPES
 
@@ -494,3 +494,77 @@ def test_unfinished_distances_are_not_compared():
     for other, is_compared in ((run, True), (cut, False)):
         table = empirical.compare({"first": run, "other": other}).table.dropna(subset="ratio")
         assert ("distance" in set(table["quantity"])) == is_compared
+
+
+def linear_scores(weight, bias):
+    weight, bias = torch.tensor(weight), torch.tensor(bias)
+    return lambda x: x @ weight.T.to(x) + bias.to(x)
+
+
+def distance_to_class(weight, bias, point, target, bounds=(None, None)):
+    """By a quadratic program over all the faces at once."""
+    faces, levels = weight[target] - weight, bias - bias[target]
+    found = optimize.minimize(
+        lambda x: ((x - point) @ (x - point), 2 * (x - point)), point, jac=True, method="SLSQP",
+        bounds=[bounds] * len(point), constraints=optimize.LinearConstraint(faces, levels),
+    )  # fmt: skip
+    return found.fun**0.5 if found.success else np.inf
+
+
+@pytest.mark.parametrize("has_gradients", [True, False])
+@pytest.mark.parametrize(("target", "bounds"), [([0], None), ([0], (0, 1)), ([0, 1, 2], (0, 1))])
+def test_a_target_is_reached_at_its_nearest_corner(target, bounds, has_gradients, monkeypatch):
+    rng = np.random.default_rng(0)
+    weight, bias = rng.normal(size=(15, 12)) * rng.uniform(0.5, 5, 12), rng.normal(size=15)
+    scores, points = linear_scores(weight, bias - weight.sum(1) / 2), rng.random((12, 12))
+    points = points[~np.isin(scores(torch.tensor(points)).argmax(1), target)]
+    box = bounds or (None, None)
+    exact = np.array([
+        [distance_to_class(weight, bias - weight.sum(1) / 2, x, k, box) for k in target]
+        for x in points
+    ])  # fmt: skip
+    model = scores if has_gradients else lambda x: scores(x).detach()
+    search = partial(empirical.boundary_distance, model, points, target=target, bounds=bounds)
+    table = search().table
+    np.testing.assert_allclose(table["distance"], exact.min(axis=1), rtol=5e-3)
+    assert table["rival"].tolist() == exact.argmin(axis=1).tolist()
+    monkeypatch.setattr(nearest, "reach_corners", lambda *_: None)
+    assert not np.allclose(search().table["distance"], exact.min(axis=1), rtol=5e-3)
+
+
+def test_a_ball_that_the_noise_flattens_is_found():
+    centre, scale = np.array([1.5, 1, 0.8]), np.array([1, 0.03, 10])
+    noise = empirical.Noise.scaled(scale)
+    found = from_origin(
+        lambda x: 1 - (x - x.new_tensor(centre)).norm(dim=1), 3, noise=noise, output="logits"
+    )
+    inside = {"type": "ineq", "fun": lambda u: 1 - np.sum((u * scale - centre) ** 2)}
+    exact = optimize.minimize(lambda u: u @ u, centre / scale, constraints=inside, tol=1e-10).fun
+    assert found.table["distance"][0] == pytest.approx(exact**0.5, rel=0.01)
+
+
+def test_a_steep_class_with_a_low_score_is_not_passed_over():
+    weight, bias = np.eye(12, 16, -1) * np.c_[[0.1] * 11 + [1]], np.r_[0, [-0.14] * 10, -1]
+    (row,) = from_origin(linear_scores(weight, bias), 16).table.itertuples()
+    assert (row.rival, row.distance) == (11, pytest.approx(1, rel=1e-3))
+
+
+@pytest.mark.parametrize("target", [None, [1]])
+def test_the_median_with_shallow_rivals_or_a_target(target):
+    """Against the exact distances at other noisy points. False alarm 1e-4, at 4 standard errors."""
+    weight, bias = np.eye(4, 8, -1) * np.c_[[0, 0.1, 0.1, 1]], np.array([0, -0.15, -0.15, -1])
+    options = {"radius": 0.7 * 8**0.5, "distances": True, "target": target}
+    (row,) = empirical.measure(
+        linear_scores(weight, bias), np.zeros((1, 8)), **options
+    ).table.itertuples()
+    noisy = 0.7 * np.random.default_rng(0).standard_normal((2000, 8))
+    if target:
+        exact = [distance_to_class(weight, bias, x, 1) for x in noisy]
+    else:
+        exact = ([1.5, 1.5, 1] - noisy[:, :3]).min(axis=1)
+    own_error = 1.25 * np.std(exact) / len(exact) ** 0.5
+    assert (
+        abs(row.median_distance - np.median(exact))
+        < 4 * np.hypot(row.median_distance_se, own_error)
+        < 0.2
+    )

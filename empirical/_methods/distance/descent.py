@@ -24,6 +24,8 @@ from empirical._engine.descent import downhill
 from empirical._engine.keys import Keys
 from empirical._methods.distance.search import FARTHEST, FINE, Search
 
+MOST_RIVALS = 9
+"""No search looks at the boundary with more classes than this."""
 _OVERSHOOT, _NUDGE = 3e-4, 1e-6
 _FIRST_TURN, _LATER_TURN, _LAST_TURN = 0.6, 0.3, 0.02
 # A ray is followed to this many times its present length, or its scale.
@@ -71,12 +73,12 @@ class Descent(Search):
     def aim(self, rows: Integers, margin: Floats, rival: Integers) -> None:
         """Head for the linearised boundary with this rival, if it seems the nearest so far."""
         origins = take(self.origins, rows)
-        way, gap = self._newton(rows, origins, margin, self._slopes(rows, origins, margin, rival))
+        way, gap = self._newton(rows, origins, margin, self.slopes(rows, origins, margin, rival))
         if self.widths is None and len(level := np.flatnonzero(np.isinf(gap))):
             # At the centre of a sphere or a box, any nudge finds a slope. On a plateau none does.
             at, nudges = self.directions(rows[level], 1)
             nudged = self.moved(at, nudges * column(_NUDGE * self.scale[at], nudges))
-            slopes = self._slopes(at, nudged, margin[level], rival[level])
+            slopes = self.slopes(at, nudged, margin[level], rival[level])
             way[level], gap[level] = self._newton(at, nudged, margin[level], slopes)
         offsets = way * column(np.minimum(gap, _REACH * self.scale[rows]) * (1 + _OVERSHOOT), way)
         nearer = np.flatnonzero(gap < self.guess[rows])
@@ -112,7 +114,7 @@ class Descent(Search):
             self.offer(rows, points, found.least, found.rival)
         else:
             found = self.visit(rows, points)
-            slopes = self._slopes(rows, points, found.least, found.rival)
+            slopes = self.slopes(rows, points, found.least, found.rival)
         way, gap = self._newton(rows, points, found.least, slopes)
         offsets, flat = points - take(self.origins, rows), np.isinf(gap)
         length, along = lengths(offsets), to_host((way * offsets).sum(dim=1))
@@ -148,7 +150,7 @@ class Descent(Search):
         rate = to_host((way * fall).sum(dim=1))
         return way, np.divide(margin, rate, out=np.full(len(rows), np.inf), where=rate > 1e-250)
 
-    def _slopes(self, rows: Integers, points: Tensor, margin: Floats, rival: Integers) -> Tensor:
+    def slopes(self, rows: Integers, points: Tensor, margin: Floats, rival: Integers) -> Tensor:
         """Of the margins over these rivals."""
         cohort, owner = self.cohort, self.owner[rows]
         if self.widths is None:

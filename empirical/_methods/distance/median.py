@@ -13,8 +13,9 @@ import numpy as np
 import torch
 
 from empirical._engine.arrays import Columns, Floats, Integers, blocks, column, runs, take
-from empirical._engine.cohort import Cohort
+from empirical._engine.cohort import Cohort, margin_scales
 from empirical._engine.keys import Keys, child, children, normals, uniforms
+from empirical._methods.distance.corners import has_target, reach_corners
 from empirical._methods.distance.descent import Descent
 from empirical._methods.distance.rays import RaySearch
 from empirical._methods.distance.search import FINE, Search
@@ -29,7 +30,7 @@ _RAMP = 0.3
 _LEAST_DOUBT = 0.04
 # No point may move the estimate of P by more than this.
 _LARGEST_JUMP = 0.08
-# The best rival may be farther than the next, so a descent looks at so many.
+# The rival that seems nearest may be farther than the next, so a descent looks at so many.
 _RIVALS = 2
 
 
@@ -50,6 +51,8 @@ class _Plans(Columns):
     """For each search, its evaluations a point."""
     centre: Floats
     spread: Floats
+    scales: Floats
+    """For each class, the deviation of its margin. A margin over that is about a distance in σ."""
 
     def guess(self, level: int, reading: Floats) -> Floats:
         slope, intercept = self.lines[:, level].T
@@ -115,13 +118,16 @@ class MedianSampler:
         """The points at which the searches work, and their plans."""
         cohort = self.cohort
         parent, keys = children(child(self.keys[owners], _PILOT), _PILOT_DRAWS)
-        margins: Floats = np.empty(len(keys))
+        by_class: Floats = np.empty((len(keys), cohort.at_origins.by_class.shape[1]))
         for rows in blocks(len(keys), cohort.block_rows):
             owner = owners[parent[rows]]
-            margins[rows] = cohort.ask_at(owner, self._points(owner, keys[rows])).least
-        margins, keys = margins.reshape(-1, _PILOT_DRAWS), keys.reshape(-1, _PILOT_DRAWS)
+            by_class[rows] = cohort.ask_at(owner, self._points(owner, keys[rows])).by_class
+        keys = keys.reshape(-1, _PILOT_DRAWS)
+        by_class = by_class.reshape(*keys.shape, -1)
+        scales = margin_scales(by_class)
+        margins = (by_class / scales[:, None]).min(axis=2)
         enough = (margins > 0).sum(axis=1) >= _PILOT_POINTS
-        owners, margins, keys = owners[enough], margins[enough], keys[enough]
+        owners, margins, keys, scales = (each[enough] for each in (owners, margins, keys, scales))
 
         wrong = (margins <= 0).sum(axis=1, keepdims=True)
         places = wrong + np.linspace(0.05, 0.95, _PILOT_POINTS) * (_PILOT_DRAWS - wrong - 1)
@@ -129,7 +135,7 @@ class MedianSampler:
         chosen = np.take_along_axis(order, places.round().astype(int), axis=1)
         owner, keys = owners.repeat(_PILOT_POINTS), np.take_along_axis(keys, chosen, 1).ravel()
         readings, spent = [np.take_along_axis(margins, chosen, 1)], [cohort.evaluations[owners]]
-        search = self._search(owner, keys)
+        search = self._search(owner, keys, scales.repeat(_PILOT_POINTS, axis=0))
         for level in range(len(_LEVEL_STEPS)):
             readings.append(_deepen(search, np.arange(len(owner)), level).reshape(chosen.shape))
             spent.append(cohort.evaluations[owners])
@@ -146,11 +152,12 @@ class MedianSampler:
         centre = np.median(np.where(margins > 0, slope[:, 0] * margins + intercept[:, 0], 0), 1)
         spread = np.maximum(final[:, 0].std(axis=1), 1e-3 * self.sigma[owners])
         lines = np.concatenate([slope, intercept], axis=2)
-        return owners, _Plans(lines, misses, costs[works].clip(1), centre, spread)
+        return owners, _Plans(lines, misses, costs[works].clip(1), centre, spread, scales[works])
 
     def _sample(self, owner: Integers, keys: Keys, plans: _Plans, least_chance: Floats) -> Floats:
         """For each point, its guess at each level, and the weight of that level's change."""
-        margin = self.cohort.ask_at(owner, self._points(owner, keys)).least
+        by_class = self.cohort.ask_at(owner, self._points(owner, keys)).by_class
+        margin = (by_class / plans.scales).min(axis=1)
         levels = len(_LEVEL_STEPS)
         guesses = np.tile(np.where(margin > 0, plans.guess(0, margin), 0)[:, None], levels + 1)
         weights = np.zeros_like(guesses)
@@ -158,7 +165,8 @@ class MedianSampler:
         thresholds = uniforms(child(keys, _THRESHOLD))
         chance = (margin > 0) * plans.chance(0, guesses[:, 0]).clip(least_chance, 1)
         taken = np.flatnonzero(chance > thresholds)
-        search, rows = self._search(owner[taken], keys[taken]), np.arange(len(taken))
+        search = self._search(owner[taken], keys[taken], plans.scales[taken])
+        rows = np.arange(len(taken))
         for level in range(1, levels + 1):
             which = taken[rows]
             guess = plans[which].guess(level, _deepen(search, rows, level - 1))
@@ -174,14 +182,14 @@ class MedianSampler:
         origins = take(self.cohort.origins, owner)
         return origins.addcmul_(normals(keys, origins), column(self.sigma[owner], origins))
 
-    def _search(self, owner: Integers, keys: Keys) -> Search:
+    def _search(self, owner: Integers, keys: Keys, scales: Floats) -> Search:
         points, scale = self._points(owner, keys), 3 * self.sigma[owner]
         common = self.cohort, owner, points, child(keys, _SEARCH), scale
         if not self.descends:
             return RaySearch(*common)
         descent = Descent(*common, None if self.widths is None else self.widths[owner])
         found = self.cohort.ask_at(owner, points)
-        for rival in np.argsort(found.by_class, axis=1, kind="stable").T[:_RIVALS]:
+        for rival in np.argsort(found.by_class / scales, axis=1, kind="stable").T[:_RIVALS]:
             margin = found.over(rival)
             if len(rows := np.flatnonzero(np.isfinite(margin))):
                 descent.aim(rows, margin[rows], rival[rows])
@@ -201,8 +209,13 @@ def _lines(readings: Floats, final: Floats) -> tuple[Floats, Floats]:
 
 def _deepen(search: Search, rows: Integers, level: int) -> Floats:
     search.refine(rows, _LEVEL_STEPS[level])
+    is_cornered = has_target(search, rows)
+    if level == 0 and isinstance(search, Descent):
+        reach_corners(search, rows[is_cornered], _LEVEL_STEPS[-1])
     if level < len(_LEVEL_STEPS) - 1:
-        return search.estimate(rows)
+        # At a corner a descent's own guess sees only one face, and is too short.
+        is_cornered &= np.isfinite(search.distance[rows])
+        return np.where(is_cornered, search.distance[rows], search.estimate(rows))
     search.finish(rows, 5 * FINE)
     return search.distance[rows]
 

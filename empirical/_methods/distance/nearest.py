@@ -6,19 +6,22 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from empirical._engine.arrays import Flags, Floats, Integers, lengths, runs, take
-from empirical._engine.cohort import Cohort
+from empirical._engine.arrays import Flags, Floats, Integers, column, lengths, runs, take
+from empirical._engine.cohort import Cohort, margin_scales
 from empirical._engine.keys import advance, child
 from empirical._engine.rows import BUDGET_SPENT, OK, Row
 from empirical._methods.distance import smoothness
-from empirical._methods.distance.descent import Descent
+from empirical._methods.distance.corners import has_target, reach_corners
+from empirical._methods.distance.descent import MOST_RIVALS, Descent
 from empirical._methods.distance.landmarks import Landmarks
 from empirical._methods.distance.rays import RaySearch
 from empirical._methods.distance.search import FINE
 from empirical._runs.status import Status
 
 DEFAULT_STEPS = 100
-_MOST_RIVALS, _MOST_STARTS, _FEWEST_STEPS = 9, 3, 8
+_MOST_STARTS, _FEWEST_STEPS = 3, 8
+# So many random moves, of this share of the scale, show how steep each class's margin is.
+_SLOPE_PROBES, _PROBE_SHARE = 32, 0.01
 # A wrong point starts a new search if it lies within this share of what the searches reached.
 _NEARER = 0.99
 # Each descent is checked with so many random points, at this share of the distance that it found.
@@ -166,7 +169,7 @@ class NearestSearch:
     ) -> None:
         """Linearise the boundary with each likely rival; try the nearest few; end on one."""
         cohort, by_class = self.cohort, self.cohort.at_origins.by_class[owners]
-        most = 1 if from_nearest else np.clip(steps // 4, 1, _MOST_RIVALS)
+        most = 1 if from_nearest else np.clip(steps // 4, 1, MOST_RIVALS)
         ranks = np.minimum(np.isfinite(by_class).sum(axis=1), most)
         parent, rank = runs(ranks)
         owner, rows = owners[parent], np.arange(len(parent))
@@ -177,7 +180,7 @@ class NearestSearch:
             descent.adopt(rows, self.nearest, owner)
             descent.start_at_nearest(rows)
         else:
-            rival = np.argsort(by_class, axis=1, kind="stable")[parent, rank]
+            rival = self._likely_rivals(owners, ranks)[parent, rank]
             descent.aim(rows, by_class[parent, rival], rival)
 
         left, starts = steps - ranks, np.minimum(ranks, _MOST_STARTS)
@@ -188,6 +191,9 @@ class NearestSearch:
         best = in_order[np.cumsum(starts) - starts]
         descent.refine(best, left - trial * starts)
         descent.finish(best)
+        if not from_nearest:
+            is_open = has_target(descent, best) | np.isinf(descent.distance[best])
+            reach_corners(descent, best[is_open], steps // 2)
 
         np.minimum.at(self.descended, owner, descent.distance)
         # A plateau at the point itself may be saturation, which ends near the boundary.
@@ -198,6 +204,20 @@ class NearestSearch:
         if from_nearest:  # That start may be far from any nearest point.
             ended = ended[descent.is_aligned(ended)]
         np.minimum.at(self.reached, owner[ended], descent.distance[ended])
+
+    def _likely_rivals(self, owners: Integers, counts: Integers) -> Integers:
+        """Each point's classes, in order. Where only so many are tried, steep ones count too."""
+        by_class, rays = self.cohort.at_origins.by_class[owners], self._rays(from_nearest=False)
+        places = by_class.argsort(axis=1, kind="stable").argsort(axis=1)
+        crowded = np.flatnonzero(np.isfinite(by_class).sum(axis=1) > counts)
+        for part in rays.groups(len(crowded), _SLOPE_PROBES):
+            rows = crowded[part]
+            each, ways = rays.directions(owners[rows], _SLOPE_PROBES)
+            moved = rays.moved(each, ways * column(_PROBE_SHARE * self.scale[each], ways))
+            margins = rays.visit(each, moved).by_class.reshape(len(rows), _SLOPE_PROBES, -1)
+            by_distance = (by_class[rows] / margin_scales(margins)).argsort(axis=1, kind="stable")
+            places[rows] = np.minimum(places[rows], by_distance.argsort(axis=1))
+        return places.argsort(axis=1, kind="stable")
 
     def _rays(self, from_nearest: bool = True) -> RaySearch:
         """A search with a row for each point of the cohort."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from empirical._engine.arrays import Flags, Floats, Integers, take, to_host
-from empirical._engine.cohort import Cohort, Margins
+from empirical._engine.cohort import Cohort, Margins, margin_scales
 from empirical._engine.keys import Keys, child, children, normals
 from empirical._methods.heat.endpoints import SPLITS, Branch, Mixture, split
 from empirical._methods.heat.error_sets import ErrorSets, Samples
@@ -238,14 +238,8 @@ def _first_sample(
     sample = sample[np.argsort(sample.owner, kind="stable")]
 
     by_class = sample.margins.reshape(len(owners), size, -1)
-    finite = np.where(np.isfinite(by_class), by_class, 0)
-    # The unit keeps the squares of huge or tiny margins in range.
-    unit = np.ldexp(0.5, np.frexp(np.abs(finite).max(axis=1))[1])
-    finite /= unit[:, None]
-    # A margin that does not move must not look near.
-    spread = unit * np.maximum(finite.std(axis=1), np.abs(finite).mean(axis=1) / size**2)
     scales = np.ones_like(raw.scales)
-    scales[owners] = np.where(spread > 0, spread, 1)
+    scales[owners] = margin_scales(by_class)
     near = np.zeros((len(cohort), np.clip(scales.shape[1] - 2, 0, TUNING.near_rivals)), np.int64)
     lowest = np.sort(by_class, axis=1)[:, :_LOWEST_SAMPLES].mean(axis=1) / scales[owners]
     near[owners] = lowest.argsort(axis=1, kind="stable")[:, : near.shape[1]]
