@@ -68,9 +68,7 @@ class Range:
         self.check(**arguments)
         for name, value in arguments.items():
             if np.ndim(value) != 0:
-                raise TypeError(
-                    f"{name} must be a single number {self}; got shape {np.shape(value)}"
-                )
+                raise TypeError(f"{name} must be a single number; got shape {np.shape(value)}")
 
     def _as_floats(self, name: str, value: Value) -> Floats:
         try:

@@ -6,10 +6,12 @@ arranged so that nothing overflows or cancels.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, TypeAlias
 
+import mpmath
 import numpy as np
 
 from heattheory import _precise
@@ -20,6 +22,15 @@ Namespace: TypeAlias = Any
 _LARGEST_LOG = np.log(np.finfo(float).max)
 
 
+@contextmanager
+def _converging() -> Iterator[None]:
+    try:
+        yield
+    except mpmath.mp.NoConvergence as error:
+        raise AccuracyError("a series does not converge; use less extreme arguments") from error
+
+
+@_converging()
 def evaluate(
     exact: Callable[..., Value],
     arguments: Sequence[Value],
@@ -88,7 +99,7 @@ def _to_digits(
 def _exponentiate(logarithm: Floats) -> Floats:
     if np.any((logarithm > _LARGEST_LOG) & np.isfinite(logarithm)):
         message = "the value overflows float64 and is given as inf; use log=True or digits="
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
     return np.exp(logarithm)
 
 

@@ -36,10 +36,19 @@ def flat_perturbation_bound(
         return (most - least) / (least if relative else 1)
 
     def fast_log(d: Floats, delta: Floats, t: Floats, width: Floats) -> Floats:
-        change = log_normal_interval((d - delta) / np.sqrt(t), (width + delta) / np.sqrt(t))
-        return change - (log_ndtr(-(d + width) / np.sqrt(t)) if relative else -LOG_2)
+        low, span = (d - delta) / np.sqrt(t), (width + delta) / np.sqrt(t)
+        return _log_tail_gain(low, span) if relative else log_normal_interval(low, span) + LOG_2
 
     return evaluate(exact, (distance, shift, time, gap), fast_log=fast_log, log=log, digits=digits)
+
+
+def _log_tail_gain(low: Floats, span: Floats) -> Floats:
+    """log(Φ(-low)/Φ(-low - span) - 1). Far out, the logarithms of the two tails would cancel."""
+    middle, mills = low + span / 2, erfcx((low + span) / np.sqrt(2))
+    gain = np.log(erfcx(low / np.sqrt(2)) / mills) + span * middle
+    narrow = np.log(span * np.sqrt(2 / np.pi) / mills) + span * (middle + span / 4) / 2
+    narrow += np.log1p(((middle * span) ** 2 - span**2) / 24)
+    return np.where(span * (1 + middle) < 2e-3, narrow, gain + np.log(-np.expm1(-gain)))
 
 
 def flat_allowed_shift(

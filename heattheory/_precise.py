@@ -86,6 +86,9 @@ def normal_cdf(z: Value) -> Value:
 def normal_quantile(p: Value) -> Value:
     if p in (0, 1):
         return mp.inf if p else -mp.inf
+    if mp.mag(p) < -mp.prec:  # erfinv would need as many more bits as p has leading zeros.
+        start = -mp.sqrt(-2 * mp.log(p))
+        return mp.findroot(lambda z: mp.log(mp.ncdf(z)) / mp.log(p) - 1, start)
     with mp.extraprec(max(0, -mp.mag(min(p, 1 - p)))):
         return mp.sqrt(2) * mp.erfinv(2 * p - 1)
 

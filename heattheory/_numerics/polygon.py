@@ -71,6 +71,11 @@ def log_shadows(
 
     def log_shadow(edge: Edge) -> float:
         height = abs(edge.distance)
+        if max(edge.start, -edge.stop) > height:
+            # Seen nearly end-on, its angles from the normal would all round to a right angle.
+            least = np.arcsin(min(height / reach, 1))
+            low, high = np.sort(np.arctan2(height, np.abs([edge.start, edge.stop]))).clip(least)
+            return log_integral(lambda v: log_tail(height / np.sin(v)), low, high)
         widest = np.arccos(min(height / reach, 1))
         low, high = np.clip(np.arctan2([edge.start, edge.stop], height), -widest, widest)
         return log_integral(lambda v: log_tail(height / np.cos(v)), low, high)

@@ -21,6 +21,7 @@ from heattheory._arguments import (
     whole_from,
 )
 from heattheory._caps import exact_saturation, saturation_exponent
+from heattheory._errors import AccuracyError
 from heattheory._forms import Namespace, elementwise, evaluate
 from heattheory._numerics.special import log_difference
 from heattheory._shapes.geometry import Planes, real_array
@@ -118,6 +119,10 @@ class Shape(ABC):
                 f"radius {radius:g}; got {volume:g}"
             )
         distance = brentq(excess, fullest, farthest, xtol=1e-16 * radius)
+        if abs(excess(distance)) > 0.01:
+            raise AccuracyError(
+                f"no distance in float64 gives the volume {volume:g}; ask for a larger volume"
+            )
         return dataclasses.replace(shape, distance=distance)
 
     def facing(self, direction: Any) -> "Shape":

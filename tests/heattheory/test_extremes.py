@@ -128,3 +128,32 @@ def test_a_thin_plate_round_the_origin_has_its_width_times_its_section(half):
     plate = ht.Polytope(normals=normals, distances=[-half, -half, -9, -1])
     expected = 2 * half / np.sqrt(2 * np.pi) * ndtr(1)
     assert plate.gaussian_measure(1) == pytest.approx(expected, rel=1e-3, abs=0)
+
+
+@pytest.mark.parametrize("side", [1e-4, 1e-6, 1e-8])
+def test_a_tiny_square_has_the_volume_of_its_area(side):
+    normals, half = [[1, 0], [-1, 0], [0, 1], [0, -1]], side / 2
+    square = ht.Polytope(normals=normals, distances=[1, -1 - side, -half, -half])
+    assert square.relative_volume(2.5) == pytest.approx(side**2 / (np.pi * 2.5**2), rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("shift", [1e-18, 1e-12, 1e-6])
+@pytest.mark.parametrize(("distance", "time"), [(1, 1), (10, 1e-6), (1e6, 1e-6), (1e-3, 1e-12)])
+def test_the_relative_change_far_from_a_plane_keeps_its_digits(distance, time, shift):
+    given = {"distance": distance, "time": time, "shift": shift, "relative": True, "log": True}
+    exact = float(ht.flat_perturbation_bound(**given, digits=20))
+    assert ht.flat_perturbation_bound(**given) == pytest.approx(exact, rel=1e-11, abs=1e-11)
+
+
+@pytest.mark.parametrize(("distance", "time"), [(15, 1), (100, 1), (1.7, 1e-12)])
+def test_the_allowed_shift_far_from_a_plane_to_many_digits(distance, time):
+    given = {"distance": distance, "time": time, "digits": 25}
+    shift = ht.flat_allowed_shift(tolerance=1, **given)
+    assert abs(ht.flat_perturbation_bound(shift=shift, relative=True, **given) - 1) < 1e-20
+
+
+def test_what_cannot_be_computed_raises_our_own_error():
+    with pytest.raises(ht.AccuracyError, match="does not converge"):
+        ht.Cone(dim=3, distance=1, angle=1e-8).hitting_probability(1.0)
+    with pytest.raises(ht.AccuracyError, match="no distance in float64"):
+        ht.HalfSpace(dim=2, distance=1).at_volume(1e-30)
