@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from empirical._engine.arrays import Flags, Floats, blocks, evenly_spaced
 from empirical._engine.bases import Axes, Basis, Cosines, Span
 from empirical._errors import InputError, warn
 from empirical._inputs.data.objects import as_source
-from empirical._inputs.data.source import Source, in_order_of
+from empirical._inputs.data.source import Source, in_order_of, places_of
 from empirical._inputs.features import Shape, flat_rows, given_shape, in_column_order, per_feature
 from empirical._inputs.noise import Noise
 from empirical._runs.pictures import image_axes
@@ -71,8 +71,13 @@ class FittedNoise:
 
 
 def fit_noise(
-    noise: Noise | None, source: Source, shape: Shape, free: Callable[[int], Flags] | Flags
+    noise: Noise | None,
+    source: Source,
+    shape: Shape,
+    free: Callable[[int], Flags] | Flags,
+    model_columns: Sequence[str] = (),
 ) -> FittedNoise:
+    """``model_columns`` names the features of inputs that have no names of their own."""
     if noise is None or noise._kind == "layer":
         stated = {"kind": "layer", **noise._options} if noise else None
         return FittedNoise(_axes, np.ones(1), False, free, stated)
@@ -82,7 +87,7 @@ def fit_noise(
     if kind == "frequencies":
         build = partial(_cosines, shape, **noise._options)
     elif kind == "standardised":
-        values = _standard_scale(noise._values, source, shape)
+        values = _standard_scale(noise._values, source, shape, model_columns)
     elif kind == "covariance":
         build, values = _factored, _covariance(noise._values, source, shape)
         _warn_of_rounding(np.sqrt(values.diagonal()), source)
@@ -257,7 +262,9 @@ def _cosines(shape: Shape, _values: None, free: Flags, keep: int, skip: int) -> 
     return Basis(Cosines(down, across, Axes(np.flatnonzero(kept), kept.size), before, after))
 
 
-def _standard_scale(data: Any, source: Source, shape: Shape) -> Floats:
+def _standard_scale(
+    data: Any, source: Source, shape: Shape, model_columns: Sequence[str]
+) -> Floats:
     reference = _whole(source)
     if data is not None:
         reference = as_source(data, keeps_text=True)
@@ -268,6 +275,8 @@ def _standard_scale(data: Any, source: Source, shape: Shape) -> Floats:
             reference = in_order_of(
                 replace(reference, columns=source.given_columns), source.columns
             )
+        elif None not in places_of(model_columns, reference.columns or ()):
+            reference = in_order_of(reference, model_columns)
     if reference.count < 2:
         raise InputError(
             "Noise.standardised() needs at least two points to find their deviations. Pass more, "

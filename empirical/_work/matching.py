@@ -26,7 +26,7 @@ from empirical._inputs.data.source import (
 from empirical._inputs.model.adapter import Adapted, ModelOptions, adapt
 from empirical._inputs.model.calling import ShapeMismatchError
 from empirical._inputs.model.classifier import Classifier
-from empirical._inputs.model.fitted import fitted_columns
+from empirical._inputs.model.fitted import fitted_columns, known_columns
 from empirical._inputs.model.foreign import Decoder, OnnxModel, is_estimator
 from empirical._inputs.model.returned import NoScoresError
 from empirical._inputs.model.trees import (
@@ -52,7 +52,7 @@ def in_fitted_order(source: Source, model: Any) -> Source:
 def with_names(inputs: Any, model: Any) -> Any:
     """Rows of a table, as one Series or a list of them, keep the names that the model knows."""
     rows = [inputs] if isinstance(inputs, pd.Series) else inputs
-    names = fitted_columns(model) or tree_columns(model)
+    names = known_columns(model)
     if names and isinstance(rows, list) and rows and all(isinstance(r, pd.Series) for r in rows):
         is_named = None not in places_of(names, list(map(str, rows[0].index)))
         return pd.DataFrame(rows).infer_objects() if is_named else inputs

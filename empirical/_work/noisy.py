@@ -14,6 +14,7 @@ from empirical._errors import InputError, brief
 from empirical._inputs.data.source import Source
 from empirical._inputs.model.adapter import has_gradients
 from empirical._inputs.model.copies import flush_tiny_weights, private_copy, weight_dtype
+from empirical._inputs.model.fitted import known_columns
 from empirical._inputs.model.forward import Forward
 from empirical._inputs.model.layers import Split, Wrapper, layer_name
 from empirical._inputs.model.tokens import (
@@ -80,7 +81,8 @@ def prepare_with_noise(
 
 
 def _with_noise(problem: Problem, noise: Noise | None, free: _Free) -> Problem:
-    fitted = fit_noise(noise, problem.source, problem.point_shape, free)
+    names = known_columns(problem.model)
+    fitted = fit_noise(noise, problem.source, problem.point_shape, free, names)
     dims = [fitted.basis(k).dim for k in range(1 if fitted.is_shared else problem.source.count)]
     if min(dims) == 0:
         where = "" if fitted.is_shared else f" at row {problem.indices[np.argmin(dims)]}"

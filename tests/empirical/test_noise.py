@@ -353,6 +353,17 @@ def test_frequencies_of_images_with_five_channels(shape):
     assert "has 5 dimensions" in found.notes[-1]
 
 
+def test_a_training_table_is_matched_to_an_array_by_the_models_names():
+    values = np.random.default_rng(0).normal(size=(200, 3)) * [1, 10, 100]
+    table = pd.DataFrame(values, columns=["a", "b", "c"])
+    model = LogisticRegression().fit(table, values @ [1, 0.1, 0.01] > 0)
+    noise = Noise.standardised(table[["c", "a", "b"]])
+    found = empirical.boundary_distance(model, values[:2], noise=noise)
+    slope = np.linalg.norm(model.coef_ * values.std(axis=0))
+    expected = np.abs(model.decision_function(table[:2])) / slope
+    np.testing.assert_allclose(found.table["distance"], expected, rtol=0.01)
+
+
 @pytest.mark.parametrize(
     ("largest", "kind", "unit"),
     [(1, np.uint8, 1), (1, float, 1), (255, float, 1), (255, float, 255), (255, np.uint8, 255)],

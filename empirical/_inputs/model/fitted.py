@@ -7,12 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from empirical._inputs.model.trees import members_of
+from empirical._inputs.model.trees import members_of, tree_columns
 
 
 def fitted_columns(estimator: Any) -> list[str]:
     """The names of the columns on which it was fitted, if it has any."""
     return [str(name) for name in getattr(estimator, "feature_names_in_", ())]
+
+
+def known_columns(model: Any) -> list[str]:
+    """Those names, or else the ones that its boosted trees keep."""
+    return fitted_columns(model) or tree_columns(model)
 
 
 def object_columns(model: Any) -> list[str]:

@@ -11,10 +11,9 @@ import pandas as pd
 import torch
 
 from empirical._errors import InputError, brief, import_extra
-from empirical._inputs.model.fitted import fitted_columns, object_columns
+from empirical._inputs.model.fitted import known_columns, object_columns
 from empirical._inputs.model.outputs import Output
 from empirical._inputs.model.returned import NoScoresError
-from empirical._inputs.model.trees import tree_columns
 
 INTEGER_INPUTS = (
     "The model takes integer inputs, but Brownian motion needs real ones. Put the noise on the "
@@ -47,7 +46,7 @@ class ScikitModel:
             raise self._several_labels(kind)
         self.estimator, self.decode = estimator, decode
         self.classes = np.asarray(estimator.classes_).tolist()
-        self.columns = fitted_columns(estimator) or tree_columns(estimator)
+        self.columns = known_columns(estimator)
         self.objects = object_columns(estimator)
         outputs: dict[str, Output] = {
             "decision_function": "logits",
