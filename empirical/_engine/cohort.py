@@ -222,7 +222,7 @@ class Cohort:
             labels = self._upload(self.labels[owner[rows]])
             aims = None if rivals is None else self._upload(rivals[rows])
             *found, slopes = self.model.rival_gradients(placed, labels, aims)
-            lost, slopes = (~slopes.isfinite()).to(slopes), slopes.nan_to_num(0, 0, 0)
+            lost, slopes = slopes.isnan().to(slopes), slopes.nan_to_num(0, 0, 0)
             if self.placement:
                 lost, slopes = (self.placement.gradients(owner[rows], k) for k in (lost, slopes))
             return *found, slopes, lost.any(dim=1) & slopes.any(dim=1)

@@ -568,3 +568,43 @@ def test_the_median_with_shallow_rivals_or_a_target(target):
         < 4 * np.hypot(row.median_distance_se, own_error)
         < 0.2
     )
+
+
+def test_a_point_from_the_cutting_planes_does_not_end_the_search(monkeypatch):
+    torch.manual_seed(30)
+    layers = [torch.nn.Linear(*sizes) for sizes in ((30, 32), (32, 32), (32, 10))]
+    for layer in layers:
+        layer.weight.data *= 3
+    model = torch.nn.Sequential(layers[0], torch.nn.Tanh(), layers[1], torch.nn.Tanh(), layers[2])
+    search = partial(empirical.boundary_distance, model, torch.rand(40, 30), target=[3])
+    with_cuts = search().table["distance"]
+    monkeypatch.setattr(nearest, "reach_corners", lambda *_: None)
+    assert (with_cuts / search().table["distance"]).max() < 1.05
+
+
+def test_the_cutting_planes_stop_where_the_other_searches_do():
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(
+        torch.nn.Linear(5, 16), torch.nn.LayerNorm(16), torch.nn.Linear(16, 4)
+    )
+    model[2].bias.data[3] = -10
+    points = np.random.default_rng(0).normal(size=(6, 5)).astype(np.float32)
+    found = empirical.boundary_distance(model, points, target=[3])
+    assert set(found.table["status"]) == {"no_boundary"}
+
+
+def test_the_probes_that_rank_the_rivals_may_leave_the_model_s_domain():
+    scores = linear_scores(np.outer(np.arange(12) == 1, [0.0, 1]), np.r_[0, -0.05, [-5] * 10])
+    found = empirical.boundary_distance(lambda x: scores(x.log()), np.float32([[1000, 1]]))
+    assert found.table["distance"][0] == pytest.approx(np.expm1(0.05), rel=1e-3)
+
+
+@pytest.mark.parametrize(("weight", "is_lost"), [(1, False), (0, True)])
+def test_only_a_nan_slope_puts_the_other_slopes_out_of_use(weight, is_lost):
+    """At a black pixel a root has an infinite slope, and 0 times that is NaN."""
+    origin, options = np.float32([[0, 0.5]]), ModelOptions(output="logits", bounds=(0, 1))
+    model = adapt(lambda x: x[:, 1] - 0.9 + weight * x[:, 0].sqrt(), origin + 0.1, options)
+    owner = np.zeros(1, np.int64)
+    cohort = cohort_of(model.classifier, torch.tensor(origin), owner, point_keys(0, [0]), 10)
+    cohort.ask_with_gradients(owner, cohort.origins)
+    assert cohort.has_lost_slopes.tolist() == [is_lost]

@@ -12,7 +12,7 @@ from scipy import optimize
 
 from empirical._engine.arrays import Flags, Floats, Integers, take, to_host
 from empirical._methods.distance.descent import MOST_RIVALS, Descent
-from empirical._methods.distance.search import FINE, Search
+from empirical._methods.distance.search import FARTHEST, FINE, Search
 
 # The half-spaces have no common point if the best one misses them by this share of its length.
 _INFEASIBLE = 0.01
@@ -56,8 +56,9 @@ def _cut(descent: Descent, rows: Integers, rival: Integers, most: Integers) -> I
         taken[going] += 1
         for k, own_margin, slope in zip(going, margin, slopes, strict=True):
             offsets[k] = regions[k].nearest_after_cut(offsets[k], own_margin, slope)
-        # Further cuts only lengthen an offset. It is NaN if there is none.
-        going = going[np.linalg.norm(offsets[going], axis=1) < descent.distance[rows[going]]]
+        # Further cuts only lengthen an offset. It is NaN if the half-spaces have no common point.
+        longest = np.minimum(descent.distance, FARTHEST * descent.scale)[rows[going]]
+        going = going[np.linalg.norm(offsets[going], axis=1) < longest]
     return taken
 
 

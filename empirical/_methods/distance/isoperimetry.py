@@ -43,7 +43,8 @@ class IsoperimetryJob:
         heated = owners[np.array(["psi" in row for row in rows])[owners]]
         needed = cohort.evaluations + _FEWEST_DIFFERENCES * cohort.dim
         ample = needed + 2 * DEFAULT_STEPS * cohort.dim  # A larger budget lengthens the descents.
-        medians, lacks_budget = self._medians(search, heated, np.sqrt(time), needed)
+        ample = 1000 * -(-ample // 1000)
+        medians, is_unaffordable = self._medians(search, heated, np.sqrt(time), needed)
         for owner, row in enumerate(rows):
             if row["status"] == Status.MISCLASSIFIED and cohort.at_origins.least[owner] <= 0:
                 row |= DistanceJob.misclassified
@@ -57,10 +58,11 @@ class IsoperimetryJob:
                 _add_ending(row, BUDGET_SPENT)
             elif search.lacks_budget[owner]:
                 _add_ending(row, too_few_evaluations(ample[owner]))
-            elif owner in heated and lacks_budget[owner]:
+            elif owner in heated and is_unaffordable[owner]:
                 _add_reason(row, _COSTLY_MEDIAN.format(ample[owner]))
             elif owner in heated:
                 cause = f": {NOT_FINITE['reason']}" if cohort.not_finite[owner] else ""
+                cause = cause or ": some gradients were NaN" * bool(cohort.has_lost_slopes[owner])
                 _add_reason(row, f"the median distance could not be found{cause}")
 
     def _medians(
@@ -73,9 +75,9 @@ class IsoperimetryJob:
         by_gradients = search.trusts_gradients & ~is_rough
         by_differences = ~search.trusts_gradients & ~is_rough & (search.widths > 0)
         is_costly = by_differences & (needed > cohort.budget)
-        lacks_budget = search.lacks_budget | (is_costly & ~search.has_steps)
+        is_unaffordable = search.lacks_budget | (is_costly & ~search.has_steps)
         by_differences &= ~is_costly
-        by_rays = ~(by_gradients | by_differences | lacks_budget)
+        by_rays = ~(by_gradients | by_differences | is_unaffordable)
         keys = advance(search.keys, np.arange(len(cohort)))
         for chosen, sampler in (
             (by_gradients, MedianSampler(cohort, sigma, keys)),
@@ -86,7 +88,7 @@ class IsoperimetryJob:
                 found |= sampler.medians(group, _MEDIAN_SHARE * self.rtol, allowance)
         # The noisy points may be the first to show that the gradients mislead.
         was_misled = by_gradients & ~search.trusts_gradients
-        return {k: median for k, median in found.items() if not was_misled[k]}, lacks_budget
+        return {k: median for k, median in found.items() if not was_misled[k]}, is_unaffordable
 
 
 def _add_ending(row: Row, ending: Row) -> None:

@@ -191,6 +191,8 @@ class NearestSearch:
         best = in_order[np.cumsum(starts) - starts]
         descent.refine(best, left - trial * starts)
         descent.finish(best)
+        # A nearer point from the cuts need not be a nearest one, so it starts another search.
+        ends = descent.distance.copy()
         if not from_nearest:
             is_open = has_target(descent, best) | np.isinf(descent.distance[best])
             reach_corners(descent, best[is_open], steps // 2)
@@ -203,12 +205,13 @@ class NearestSearch:
         ended = best[~descent.is_stuck(best) & ~self.has_steps[owners]]
         if from_nearest:  # That start may be far from any nearest point.
             ended = ended[descent.is_aligned(ended)]
-        np.minimum.at(self.reached, owner[ended], descent.distance[ended])
+        np.minimum.at(self.reached, owner[ended], ends[ended])
 
     def _likely_rivals(self, owners: Integers, counts: Integers) -> Integers:
         """Each point's classes, in order. Where only so many are tried, steep ones count too."""
         by_class, rays = self.cohort.at_origins.by_class[owners], self._rays(from_nearest=False)
-        places = by_class.argsort(axis=1, kind="stable").argsort(axis=1)
+        places = by_class.argsort(axis=1, kind="stable").argsort(axis=1).astype(float)
+        has_failed = self.cohort.not_finite.copy()
         crowded = np.flatnonzero(np.isfinite(by_class).sum(axis=1) > counts)
         for part in rays.groups(len(crowded), _SLOPE_PROBES):
             rows = crowded[part]
@@ -216,7 +219,9 @@ class NearestSearch:
             moved = rays.moved(each, ways * column(_PROBE_SHARE * self.scale[each], ways))
             margins = rays.visit(each, moved).by_class.reshape(len(rows), _SLOPE_PROBES, -1)
             by_distance = (by_class[rows] / margin_scales(margins)).argsort(axis=1, kind="stable")
-            places[rows] = np.minimum(places[rows], by_distance.argsort(axis=1))
+            places[rows] = np.minimum(places[rows], by_distance.argsort(axis=1) + 0.5)
+        # These moves may go far beyond the boundary, where the model need not be defined.
+        self.cohort.not_finite[:] = has_failed
         return places.argsort(axis=1, kind="stable")
 
     def _rays(self, from_nearest: bool = True) -> RaySearch:
