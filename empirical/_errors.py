@@ -25,6 +25,8 @@ def warn(message: str) -> None:
     stack = traceback.walk_stack(inspect.currentframe())
     packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in stack]
     outermost = max(k for k, package in enumerate(packages) if package == "empirical")
+    while packages[outermost + 1 :][:1] == ["contextlib"]:  # It runs some of our decorators.
+        outermost += 1
     for record in _records.get():
         record.append(message)
     warnings.warn(message, MeasurementWarning, stacklevel=outermost + 2)

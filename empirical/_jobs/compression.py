@@ -97,7 +97,7 @@ def compress_and_bound(
     setting = Setting(prepare(model, inputs, labels, calling), executor, progress)
     compressor, sweep = Compressor(setting, options), None
     if progress:
-        say(*setting.problem.notes)
+        say(*setting.problem.quiet_notes)
     if options.size:  # Refuse a size that cannot be met before claiming the folder.
         compressor.kept_for_size("prune", options.size)
     settings = asdict(options) | asdict(walking) | {"eta": eta, "sweep_walks": sweep_walks}

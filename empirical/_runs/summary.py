@@ -161,7 +161,7 @@ def caveats(table: pd.DataFrame) -> Iterator[str]:
     if count := measured(table)["reason"].str.contains(UNTRUSTED).sum():
         yield (
             f"At {count:,} of the points that have a τ, the budget ended with so few hits that "
-            f"{UNTRUSTED}. Any verdict on τ may therefore be wrong."
+            "their standard errors cannot be trusted. Any verdict on τ may therefore be wrong."
         )
 
 

@@ -44,14 +44,24 @@ def read_labels(
     elif (numbers := imagenet_numbers(raw, source.classes, names, count)) is not None:
         raw = numbers
         notes.append("The thousand WordNet ids are read as ImageNet's classes.")
-    elif source.labels_are_positions and raw.dtype.kind in "iu" and names == source.classes:
-        raw = np.array(names)[encode_labels(raw, indices, None, len(names or ()))[0]]
+    is_stated = bool(classes is not None or adapted.classes or convention.names)
+    readings = []
+    if source.labels_are_positions and raw.dtype.kind in "iu":
+        readings = _numbered_readings(
+            raw, indices, source.classes or [], names, count, is_stated, are_given_apart
+        )
     try:
-        codes, names = encode_labels(raw, indices, names, count)
+        readings = readings or [encode_labels(raw, indices, names, count)]
     except InputError as error:  # The column that was taken for the labels may be no such thing.
         origins = [note for note in source.notes if note.startswith("Labels")]
         raise InputError(" ".join([str(error), *origins])) from None
-    is_stated = classes is not None or adapted.classes or convention.names
+    codes, names = max(readings, key=lambda reading: (reading[0] == predicted).sum())
+    if any((other != codes).any() or named != names for other, named in readings):
+        way = "positions" if np.array_equal(codes, raw.ravel()) else "names"
+        notes.append(
+            "The data set's classes are named by numbers. The model is taken to know them by "
+            f"their {way}, since no other reading agrees better with its predictions."
+        )
     if names is not None and not is_stated and raw.dtype.kind in "OU":
         notes.append(
             "Class names are matched to the model's outputs in sorted order; classes= "
@@ -62,6 +72,33 @@ def read_labels(
         _warn_of_other_order(source.classes, names, codes, predicted)
     _warn_of_odd_labels(raw, accuracy, count or len(set(codes)))
     return Labels(codes, names, accuracy, notes)
+
+
+def _numbered_readings(
+    raw: np.ndarray,
+    indices: Integers,
+    folders: Sequence[Any],
+    names: Sequence[Any] | None,
+    count: int | None,
+    is_stated: bool,
+    are_given_apart: bool,
+) -> list[tuple[Integers, Sequence[Any] | None]]:
+    """The codes and names for each way in which a model may count folders named by numbers.
+
+    It may have been trained on their positions, as the data set gives them, or on their names.
+    """
+    readings, stated = [], names if is_stated else None
+    with suppress(InputError):
+        readings.append((encode_labels(raw, indices, None, count)[0], names))
+    if list(map(str, folders)) == list(map(str, range(len(folders)))) and not is_stated:
+        return readings
+    with suppress(InputError):
+        positions = encode_labels(raw, indices, None, len(folders))[0]
+        readings.append(encode_labels(np.array(folders)[positions], indices, stated, count))
+    if are_given_apart:
+        with suppress(InputError):
+            readings.append(encode_labels(raw, indices, names, count))
+    return readings
 
 
 def _class_names(classes: Any, adapted: Adapted, source: Source) -> Sequence[Any] | None:

@@ -139,7 +139,7 @@ def _of_text(
         return torch.tensor(rows, dtype=weight_dtype(whole)).to(device)
 
     try:
-        whole(example := on_device(tokens.example()))
+        whole.drop_refused_keywords(example := on_device(tokens.example()))
     except Exception as error:  # A user's model can raise anything.
         raise InputError(
             f"The model fails on a batch of token ids with {brief(error)}. It must take them as "

@@ -1,6 +1,6 @@
 """Check the options of the public functions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import product
 from numbers import Integral, Real
 from typing import Any, TypedDict
@@ -95,7 +95,8 @@ def point_indices(indices: Any, count: int) -> np.ndarray:
 def class_list(classes: Any) -> Any:
     """A dict may map the names to their numbers, or the numbers to their names."""
     if isinstance(classes, Mapping):
-        numbers, turned = range(len(classes)), {value: key for key, value in classes.items()}
+        numbers = range(len(classes))
+        turned = {value: key for key, value in classes.items() if isinstance(value, Hashable)}
         # JSON writes the numbers as text, but in a class_to_idx such text is a name.
         for keys, names in product((list(numbers), list(map(str, numbers))), (classes, turned)):
             if set(names) == set(keys):

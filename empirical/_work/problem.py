@@ -102,6 +102,11 @@ class Problem:
         """The names of a point's coordinates, from the table or else from the model."""
         return self.source.columns or fitted_columns(self.model)
 
+    @property
+    def quiet_notes(self) -> list[str]:
+        """The notes that have not already been shown as warnings."""
+        return [note for note in self.notes if note not in self.warned]
+
     def warn(self, message: str) -> None:
         """Warn now, and keep the message among the notes."""
         self.notes, self.warned = (*self.notes, message), self.warned | {message}

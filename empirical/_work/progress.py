@@ -37,7 +37,7 @@ def announce(problem: Problem, left: int, evaluations_a_point: float) -> None:
         f"{'with' if classifier.has_gradients else 'without'} gradients, on {classifier.device}.",
         f"Data: {total:,} point{'s' * (total != 1)} of shape {problem.point_shape}"
         + ("." if problem.accuracy is None else f"; accuracy {problem.accuracy:.1%}."),
-        *(note for note in problem.notes if note not in problem.warned),
+        *problem.quiet_notes,
     ]
     if left < total:
         lines.append(f"Resuming: {total - left:,} are done.")

@@ -27,6 +27,7 @@ import empirical
 from empirical import InputError, MeasurementWarning
 from empirical._inputs.data.files import ReadOptions, read_data
 from empirical._inputs.data.objects import as_source
+from empirical._work.options import class_list
 from empirical._work.problem import prepare
 
 
@@ -418,6 +419,21 @@ def test_the_positions_in_a_numbered_folder_stay_positions_under_other_names():
     assert prepare(lambda x: 5 * x, numbered_folder(), None, {"classes": "abc"}).accuracy == 1
     transformed = numbered_folder(target_transform=torch.as_tensor)
     assert prepare(lambda x: 5 * x, transformed, None, {}).accuracy == 1
+
+
+def test_a_model_may_count_numbered_folders_by_their_names():
+    by_name = torch.eye(11)[[1, 10, 2]]
+    problem = prepare(lambda x: x @ by_name.to(x), numbered_folder(), None, {}, target=["2"])
+    assert (problem.accuracy, problem.classifier.target) == (1, (2,))
+    fitted_on_names = LogisticRegression().fit(np.eye(3), [1, 10, 2])
+    problem = prepare(fitted_on_names, numbered_folder(), None, {})
+    assert (problem.accuracy, any("by their names" in k for k in problem.notes)) == (1, True)
+    assert prepare(lambda x: 5 * x, numbered_folder(), [1, 10, 2], {}).accuracy == 1
+
+
+def test_the_names_in_a_dict_of_classes_may_be_lists():
+    classes = {"1": ["n2", "carp"], "0": ["n1", "tench"]}
+    assert class_list(classes) == [["n1", "tench"], ["n2", "carp"]]
 
 
 def test_a_loader_may_collate_a_batch_into_a_single_point():

@@ -98,7 +98,7 @@ class Around(nn.Module):
 
 
 class WithOwnMask(Around):
-    def forward(self, ids, mask=None):
+    def forward(self, ids, mask=None, **_ignored):
         return self.inner(ids, attention_mask=mask)
 
 
@@ -139,3 +139,24 @@ def test_torch_s_own_encoder_is_measured_with_its_padding_masked():
     assert at_words(Encoder(nested=True), ids, "words") == pytest.approx(expected, rel=1e-3)
     with pytest.raises(InputError, match="enable_nested_tensor=False"):
         at_words(Encoder(nested=True), ids, "layers.0")
+
+
+@pytest.mark.parametrize("takes_mask", [False, True])
+def test_a_wrapper_gets_only_the_keywords_that_the_module_within_takes(takes_mask):
+    class Bag(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.head = nn.Embedding(20, 6, padding_idx=0), nn.Linear(6, 2)
+
+        def forward(self, ids):
+            return self.head(self.words(ids).sum(1))
+
+    class Mean(Bag):
+        def forward(self, ids, attention_mask):
+            return self.head(self.words(ids).sum(1) / attention_mask.sum(1, keepdim=True).clip(1))
+
+    torch.manual_seed(0)
+    model, ids = (Mean if takes_mask else Bag)(), torch.tensor([[3, 4, 0], [7, 8, 9]])
+    encoded = {"input_ids": ids, "attention_mask": (ids > 0).long(), "token_type_ids": 0 * ids}
+    expected = at_words(model, encoded, "words")
+    assert at_words(Around(model), encoded, "words") == pytest.approx(expected, rel=1e-3)

@@ -141,8 +141,13 @@ def test_a_predict_that_prepares_its_inputs_is_measured_only_on_request(plane, w
 
 def test_the_best_classes_and_their_sorted_scores_are_not_taken_for_scores():
     points = np.float32([[0, 1, 3, 2], [4, 1, 0, 2]])
-    with pytest.raises(InputError, match="only its best classes"):
-        prepare(lambda x: x.softmax(1).topk(3), points, None, {})
+    for model in (
+        lambda x: x.softmax(1).topk(3),
+        lambda x: (x.topk(3).values, x.topk(3).indices.int()),
+        lambda x: (*x.topk(3), x.roll(1, 1)),  # The last stands for an embedding.
+    ):
+        with pytest.raises(InputError, match="only its best classes"):
+            prepare(model, points, None, {})
     with pytest.warns(MeasurementWarning, match="list of the best classes"):
         prepare(lambda x: x.topk(3).indices, points, None, {})
     notes_of(lambda x: (*x.topk(2), x), points, np.array([1, 2]) / 2**0.5)

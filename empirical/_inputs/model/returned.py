@@ -65,27 +65,38 @@ def part_at(returned: Any, place: Place) -> Any:
 
 def without_top_k(arrays: dict[Place, Scores]) -> dict[Place, Scores]:
     """Scores that are sorted by size do not say which class has which, so they are left out."""
-    left_out = {
-        place
+    pairs = [
+        (ranks, best)
         for ranks, classes in arrays.items()
         if may_be_ranking(classes) and not _count_up(classes)
         for best, scores in arrays.items()
         if is_real(scores) and scores.shape == classes.shape and _fall(scores)
-        for place in (ranks, best)
-    }
-    if len(left_out) == len(arrays):
+    ]
+    if not pairs:
+        return arrays
+    others = {p: array for p, array in arrays.items() if not any(p in pair for pair in pairs)}
+    winners = [arrays[ranks][:, 0].tolist() for ranks, _ in pairs]
+    # What remains may be only an embedding.
+    if not any(_is_named_as_scores(p) or _winners(a) in winners for p, a in others.items()):
         raise NoScoresError(
             "The model returns only its best classes and their scores, in order of size. Make it "
             "return the scores of all its classes, or only the number of the best one."
+            + " If another of its outputs holds them, name it with scores= (--scores)."
+            * bool(others)
         )
-    return {place: array for place, array in arrays.items() if place not in left_out}
+    return others
+
+
+def _winners(array: Scores) -> list[Any]:
+    return (array.argmax(1) if array.shape[1] > 1 else array[:, 0]).tolist()
 
 
 def may_be_ranking(array: Scores) -> bool:
     """Whether each row holds several different numbers of classes."""
-    if not isinstance(array, torch.Tensor) or array.dtype != torch.int64 or array.shape[1] < 2:
+    if not isinstance(array, torch.Tensor) or array.dtype not in (torch.int32, torch.int64):
         return False
-    return bool((array >= 0).all() and (array.sort().values.diff() > 0).all())
+    are_distinct = (array.sort().values.diff() > 0).all()
+    return bool(array.shape[1] > 1 and (array >= 0).all() and are_distinct)
 
 
 def _count_up(classes: Scores) -> bool:

@@ -72,13 +72,27 @@ class TokenModel(Wrapper):
             for k, name in enumerate(tokens.columns)
             if k and _takes(network, name, tokens.has_own_mask)
         }
-        self.drops_padding = hasattr(network, "config") and _MASK in self.keywords
         self.padding = _padding_id(network) or 0
         end = getattr(network.config, "eos_token_id", None) if has_decoder(network) else None
         self.needs_a_token = any(isinstance(k, nn.TransformerEncoder) for k in network.modules())
         self.end = end if all(end in row for row in tokens.columns[_IDS]) else None
         largest = torch.tensor([[max(each.max(), 1)] for each in tokens.columns.values()])
         self.register_buffer("largest", largest, persistent=False)
+
+    @property
+    def drops_padding(self) -> bool:
+        return hasattr(self.network, "config") and _MASK in self.keywords
+
+    def drop_refused_keywords(self, example: Tensor) -> None:
+        """A ``forward`` that takes any keyword may hand it to a module that does not."""
+        while True:
+            try:
+                self(example)
+                return
+            except TypeError as error:
+                if not (refused := [key for key in self.keywords if repr(key) in str(error)]):
+                    raise
+                del self.keywords[refused[0]]
 
     def forward(self, inputs: Tensor) -> Any:
         values = (inputs / _UNIT).clamp(0, 1 / _UNIT).round().long().minimum(self.largest)
@@ -132,7 +146,7 @@ def unpassed_mask(network: nn.Module, tokens: Tokens) -> str | None:
     """A warning, if the model may want the attention mask under another name."""
     names = [name for name in inspect.signature(network.forward).parameters if "mask" in name]
     is_needed = tokens.has_own_mask and not tokens.columns[_MASK].all()
-    if not (names and is_needed) or _takes(network, _MASK, is_given=True):
+    if not (names and is_needed) or _MASK in names:
         return None
     return (
         f"The model is called without its argument {names[0]!r}, so it may attend to the padding. "
