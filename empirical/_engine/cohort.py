@@ -1,6 +1,7 @@
 """The points in flight, and how a method asks the model about samples of all of them at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -132,7 +133,7 @@ class Cohort:
 
     def ask(self, owner: Integers, offsets: torch.Tensor, scale: Floats) -> Margins:
         """The margins at each owner's point plus ``scale`` times the offset. This is one round."""
-        return self.ask_at(owner, self._inputs(owner, offsets, scale))
+        return self.ask_at(owner, self.inputs_at(owner, offsets, scale))
 
     def ask_at(self, owner: Integers, inputs: torch.Tensor) -> Margins:
         """The margins at exactly these inputs."""
@@ -145,6 +146,13 @@ class Cohort:
                 owner[rows], take(inputs, rows)
             )
         return found
+
+    @contextmanager
+    def beyond_domain(self) -> Iterator[None]:
+        """For probes that go farther than the measurement does. A failure there stops no point."""
+        has_failed = self.not_finite.copy()
+        yield
+        self.not_finite[:] = has_failed
 
     def ask_with_gradients(
         self, owner: Integers, inputs: torch.Tensor, rivals: Integers | None = None
@@ -169,7 +177,7 @@ class Cohort:
         self, owner: Integers, offsets: torch.Tensor, scale: Floats, rivals: Integers
     ) -> torch.Tensor:
         """The gradients alone, at the inputs that `ask` would make."""
-        return self.ask_with_gradients(owner, self._inputs(owner, offsets, scale), rivals)[1]
+        return self.ask_with_gradients(owner, self.inputs_at(owner, offsets, scale), rivals)[1]
 
     def ask_differences(
         self,
@@ -200,7 +208,7 @@ class Cohort:
         self.evaluations += cost * self.running
         return self.running[owner]
 
-    def _inputs(self, owner: Integers, offsets: torch.Tensor, scale: Floats) -> torch.Tensor:
+    def inputs_at(self, owner: Integers, offsets: torch.Tensor, scale: Floats) -> torch.Tensor:
         return take(self.origins, owner).addcmul_(offsets, column(scale, offsets))
 
     def _as_right(self, count: int) -> Margins:

@@ -51,7 +51,7 @@ def test_memory_limit_and_batch_size_leave_a_result_as_it_was(network, monkeypat
 
 def limit_rows(monkeypatch, most):
     """Make memory run out, outside the model, in any round with more rows than this."""
-    inputs, refused = Cohort._inputs, []
+    inputs, refused = Cohort.inputs_at, []
 
     def limited(cohort, owner, *rest):
         if len(owner) > most:
@@ -59,7 +59,7 @@ def limit_rows(monkeypatch, most):
             raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
         return inputs(cohort, owner, *rest)
 
-    monkeypatch.setattr(Cohort, "_inputs", limited)
+    monkeypatch.setattr(Cohort, "inputs_at", limited)
     return refused
 
 

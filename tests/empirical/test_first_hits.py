@@ -12,7 +12,7 @@ from empirical._engine.keys import point_keys
 from empirical._inputs.model.adapter import ModelOptions, adapt
 from empirical._methods.heat.error_sets import ErrorSets
 from empirical._methods.heat.kernel import FirstHits
-from empirical._methods.heat.normals import _edges
+from empirical._methods.heat.normals import _edges, _from_gradients
 from empirical._runs.flat import sphere_curvature, walk_share
 from empirical._work.worker import cohort_of
 
@@ -72,16 +72,30 @@ def test_paths_meet_the_front_of_a_thin_wall():
     assert run.normals[0] == pytest.approx([1, 0, 0, 0], abs=1e-5)
 
 
+def hits_at(model, nodes, **options):
+    """The error set seen from the origin of the plane at σ = 1, and hits at these nodes."""
+    origin, keys = np.zeros((1, 2)), point_keys(0, [0, 1])
+    classifier = adapt(model, origin, ModelOptions(**options)).classifier
+    cohort = cohort_of(classifier, classifier.points(origin), np.zeros(1, int), keys[:1])
+    nodes, zeros = torch.tensor(nodes).to(cohort.origins), np.zeros(2, int)
+    hits = FirstHits(zeros, zeros, keys, np.ones(2), np.ones(2), nodes, nodes, zeros + 1)
+    return ErrorSets.unscaled(cohort, np.ones(1)), hits
+
+
 def test_differences_are_taken_at_the_face_that_was_hit():
     """The error set is the disc of radius ½ round (1, 0). Hits lie at its front and back."""
-    origin, keys = np.zeros((1, 2)), point_keys(0, [0, 1])
     disc = empirical.as_classifier(ht.Ball(dim=2, radius=0.5, distance=0.5))
-    classifier = adapt(disc, origin, ModelOptions()).classifier
-    cohort = cohort_of(classifier, classifier.points(origin), np.zeros(1, int), keys[:1])
-    nodes, zeros = torch.tensor([[0.55, 0], [1.45, 0]]).to(cohort.origins), np.zeros(2, int)
-    hits = FirstHits(zeros, zeros, keys, np.ones(2), np.ones(2), nodes, nodes, zeros + 1)
-    edges = _edges(ErrorSets.unscaled(cohort, np.ones(1)), hits)
+    edges = _edges(*hits_at(disc, [[0.55, 0], [1.45, 0]]))
     np.testing.assert_allclose(edges, [[0.5, 0], [1.5, 0]], atol=1e-3)
+
+
+@pytest.mark.parametrize("steepness", [0.01, 0.1, 1, 10, 100])
+def test_gradients_are_those_of_the_nearer_face_however_steep_it_is(steepness):
+    def quadrant(x):
+        return torch.minimum(steepness * (x[:, 0] - 0.5), x[:, 1] - 0.5)
+
+    found = _from_gradients(*hits_at(quadrant, [[0.52, 0.6], [0.6, 0.52]], output="logits"))
+    np.testing.assert_allclose(found, np.eye(2), atol=1e-6)
 
 
 @pytest.mark.parametrize(("dim", "volume"), [(3, 0.3), (4, 0.1)])

@@ -211,17 +211,15 @@ class NearestSearch:
         """Each point's classes, in order. Where only so many are tried, steep ones count too."""
         by_class, rays = self.cohort.at_origins.by_class[owners], self._rays(from_nearest=False)
         places = by_class.argsort(axis=1, kind="stable").argsort(axis=1).astype(float)
-        has_failed = self.cohort.not_finite.copy()
         crowded = np.flatnonzero(np.isfinite(by_class).sum(axis=1) > counts)
         for part in rays.groups(len(crowded), _SLOPE_PROBES):
             rows = crowded[part]
             each, ways = rays.directions(owners[rows], _SLOPE_PROBES)
             moved = rays.moved(each, ways * column(_PROBE_SHARE * self.scale[each], ways))
-            margins = rays.visit(each, moved).by_class.reshape(len(rows), _SLOPE_PROBES, -1)
+            with self.cohort.beyond_domain():
+                margins = rays.visit(each, moved).by_class.reshape(len(rows), _SLOPE_PROBES, -1)
             by_distance = (by_class[rows] / margin_scales(margins)).argsort(axis=1, kind="stable")
             places[rows] = np.minimum(places[rows], by_distance.argsort(axis=1) + 0.5)
-        # These moves may go far beyond the boundary, where the model need not be defined.
-        self.cohort.not_finite[:] = has_failed
         return places.argsort(axis=1, kind="stable")
 
     def _rays(self, from_nearest: bool = True) -> RaySearch:

@@ -29,6 +29,8 @@ from empirical._methods.heat.tuning import TUNING
 
 # A hit may lie on the boundary itself, so the search for its depth needs an end.
 _ROUNDS = 16
+# A hit has come through another face if it is within this share of its apparent depth from one.
+_SOONER = 0.9
 
 
 @dataclass(frozen=True)
@@ -69,26 +71,23 @@ class MeanNormal:
 
 def _from_gradients(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:
     """Zero where there is no slope."""
-
-    def slopes_at(some: FirstHits, offsets: torch.Tensor) -> torch.Tensor:
-        sigma = errors.sigma[some.owner]
-        return errors.cohort.ask_gradients(some.owner, offsets, sigma, some.rival)
-
-    slopes = slopes_at(hits, hits.node)
-    # Past the middle of a thin wall, the gradient is that of the far face.
-    rows = np.flatnonzero(to_host((slopes * hits.node).sum(dim=1)) > 0)
-    if len(rows := rows[_are_near_front(errors, hits[rows])]):
-        slopes[rows] = slopes_at(hits[rows], _edges(errors, hits[rows]))
+    cohort, sigma = errors.cohort, errors.sigma[hits.owner]
+    nodes = cohort.inputs_at(hits.owner, hits.node, sigma)
+    margins, slopes = cohort.ask_with_gradients(hits.owner, nodes, hits.rival)
+    # Past the boundary, the margin may be that of a shallower face than the one that was crossed,
+    # or of the far face of a thin wall. The ray then leaves sooner than this slope says.
+    outwards = sigma * to_host((slopes * hits.node).sum(dim=1))
+    depth = np.abs(margins.over(hits.rival) / np.where(outwards == 0, np.inf, outwards))
+    back = np.maximum(_SOONER * np.minimum(depth, 1), TUNING.thin_share * (outwards > 0))
+    if len(rows := np.flatnonzero(~errors.is_wrong(hits.owner, hits.node, 1 - back))):
+        edges = _edges(errors, hits[rows])
+        slopes[rows] = cohort.ask_gradients(hits.owner[rows], edges, sigma[rows], hits.rival[rows])
     return -unit_rows(slopes)
-
-
-def _are_near_front(errors: ErrorSets, hits: FirstHits) -> Flags:
-    return ~errors.is_wrong(hits.owner, hits.node, 1 - TUNING.thin_share)
 
 
 def _edges(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:
     """The boundary's nearest point on the ray through each hit. In a thin wall, its front."""
-    may_be_behind = ~_are_near_front(errors, hits)
+    may_be_behind = errors.is_wrong(hits.owner, hits.node, 1 - TUNING.thin_share)
 
     def is_right(rows: Integers, share: Floats) -> Flags:
         return ~errors.is_wrong(hits.owner[rows], take(hits.node, rows), share)
