@@ -360,3 +360,21 @@ def test_a_projection_in_single_precision_gives_the_same_risks():
         lambda x: x @ axis - centre @ basis[:, 0], Plane(), points, codes[:, 0] > 0, epsilon=0.5
     )
     assert (found.adversarial, found.normal, found.in_manifold) == (0.5, 0, 1)
+
+
+@pytest.mark.parametrize("has_gradients", [True, False])
+def test_a_steep_class_with_the_lowest_score_is_attacked(has_gradients):
+    """It is 0.5 away, 0.63 along the normals and 0.83 along the patch. The others are 2 away."""
+    weight = 0.6 * torch.eye(10, 20) + 0.8 * torch.eye(10, 20).roll(10, 1)
+    weight[0], weight[9] = 0, 10 * weight[9]
+    bias = torch.tensor([0, *[-2] * 8, -5])
+
+    def model(x):
+        scores = x @ weight.T.to(x) + bias
+        return scores if has_gradients else scores.detach()
+
+    points = np.outer(np.linspace(-1, 1, 6), np.eye(20)[0])
+    patch = ht.FlatPatch(dim=20, half_widths=[9] * 10)
+    for epsilon, expected in ((0.7, (1, 1, 1)), (0.55, (1, 0, 1)), (0.4, (0, 0, 0))):
+        risks = manifold_risks(model, patch, points, [0] * 6, epsilon=epsilon)
+        assert (risks.adversarial, risks.normal, risks.in_manifold) == expected

@@ -131,6 +131,7 @@ class Decomposition:
             search.from_random_points(restarts, first_rival=1)
             if kind == "adversarial":  # Its steps are the cheapest.
                 search.retry_near_misses(3 * restarts)
+            search.aim_at_steep_rivals(restarts)
         is_exact = not isinstance(self.geometry, LatentGeometry)
         wants_grid = method == "grid" or (method == "auto" and is_exact)
         if wants_grid and restart and self.geometry.intrinsic_dim in GRIDS:

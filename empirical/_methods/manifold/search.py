@@ -19,7 +19,7 @@ from empirical._engine.arrays import (
     to_host,
     unit_rows,
 )
-from empirical._engine.cohort import Cohort
+from empirical._engine.cohort import Cohort, margin_scales
 from empirical._engine.descent import descend, downhill, ratio
 from empirical._engine.keys import Keys, advance, child, children, normals, uniforms
 from empirical._inputs.model.classifier import Classifier
@@ -30,6 +30,8 @@ from empirical._work.worker import cohort_of
 # Chosen on MNIST and Fashion-MNIST test images from 5,000 on, which the laptop preset leaves out.
 _LAST_SIZE, _MOMENTUM, _NEAR_MISS = 0.02, 0.5, 0.2
 _MOST_PROBES = 32
+# So many rivals with lower scores get one step each, and so many random points choose them.
+_OTHER_RIVALS, _SLOPE_PROBES = 6, 16
 # (rays, points a ray) by the manifold's dimension: the 100 and 400 points of Zhang et al.
 GRIDS = {1: (2, 50), 2: (40, 10)}
 
@@ -78,6 +80,23 @@ class RegionSearch:
             aims = rivals[live, (first_rival + restart) % choices] if choices > 1 else None
             self._restart(live, keys, restart, aims)
 
+    def aim_at_steep_rivals(self, restarts: int) -> None:
+        """A class with a low score can be the nearest. Try those that seem nearer than any tried.
+
+        The first descent and the ``restarts`` are taken to have tried the highest scores.
+        """
+        by_class, tried = self.cohort.at_origins.by_class[self.owners], restarts + 1
+        live = np.flatnonzero(self._is_open())
+        if not (restarts and len(live) and by_class.shape[1] - 1 > tried):
+            return
+        rivals = self._likely_rivals(live, tried)
+        kept = np.column_stack([self._share_kept(live, aims) for aims in rivals.T])
+        keys, rows = advance(self.keys, np.arange(len(self.owners))), np.arange(len(live))
+        for restart, place in enumerate(np.argsort(kept, kind="stable").T[:restarts]):
+            is_nearer = kept[rows, place] < kept[:, :tried].min(axis=1)
+            if len(some := np.flatnonzero(is_nearer & self._is_open()[live])):
+                self._restart(live[some], keys, restart, rivals[some, place[some]])
+
     def retry_near_misses(self, restarts: int) -> None:
         """Where little of the margin is left, another start often finds a lower minimum."""
         keys = advance(self.keys, np.arange(len(self.owners)))
@@ -113,6 +132,31 @@ class RegionSearch:
 
     def _is_open(self) -> Flags:
         return ((self.lowest > 0) | (not self.stop_when_wrong)) & self.wanted
+
+    def _likely_rivals(self, live: Integers, tried: int) -> Integers:
+        """The ``tried`` highest scores, and then the others that random points show to be near."""
+        by_class, region = self.cohort.at_origins.by_class[self.owners[live]], self.region[live]
+        by_score = np.argsort(by_class, kind="stable")[:, :-1]
+        if by_score.shape[1] <= tried + _OTHER_RIVALS:
+            return by_score
+        probed = [by_class]
+        for _ in range(_SLOPE_PROBES):
+            way = normals(advance(self.keys, live), region.origins.feet)
+            points = region.step(region.origins, way, 1.0, START).points
+            probed.append(self.cohort.ask_at(self.owners[live], points).by_class)
+        distance = by_class / margin_scales(np.stack(probed, axis=1))
+        np.put_along_axis(distance, by_score[:, :tried], -np.inf, axis=1)
+        return np.argsort(distance, kind="stable")[:, : tried + _OTHER_RIVALS]
+
+    def _share_kept(self, live: Integers, aims: Integers) -> Floats:
+        """Of the margin over each aim, after one step against it to the edge of the region."""
+        region, owner, keys = self.region[live], self.owners[live], advance(self.keys, live)
+        probe = region.ball.farthest(self.cohort.dim) / 2
+        _, way = self._downhill(owner, region.origins.points, aims, lambda: keys, probe)
+        spots = region.step(region.origins, way, 1.0, START)
+        found = self.cohort.ask_at(owner, spots.points)
+        self._record(live, spots, found.least)
+        return found.over(aims) / self.cohort.at_origins.by_class[owner, aims].clip(1e-200)
 
     def _restart(self, live: Integers, keys: Keys, number: int, aims: Integers | None) -> None:
         region, pair = self.region[live], child(keys[live], number // 2)
