@@ -246,3 +246,26 @@ def test_an_inward_try_that_is_too_low_as_well_ends_the_corrections(monkeypatch)
     island = empirical.as_classifier(ht.Ball(dim=3, radius=1, distance=1))
     empirical.measure(island, np.zeros((1, 3)), volume=0.3, rtol=0.3)
     assert (len(tried), tried[-1]) == (3, 1.3)
+
+
+def test_the_nearest_of_many_rivals_behind_inactive_relus_is_found():
+    """False alarm 2e-3. The control judges each rival by its spread near the point."""
+    gaps = torch.tensor([3.5] * 11 + [2.5])
+    exact = 1 - np.prod(1 - 2 * special.ndtr(-2 - gaps.double().numpy()))
+
+    def measured():
+        table = empirical.hitting_probability(
+            lambda x: torch.nn.functional.pad(torch.relu(x[:, :12] - 2) - gaps, (1, 0)),
+            *at_origins(32, 20), time=1, max_evaluations=300_000, output="logits",
+        ).table  # fmt: skip
+        return table[table["status"] == "ok"]
+
+    def largest_z(table):
+        return np.abs(np.log(table["psi"] / exact) * table["psi"] / table["psi_se"]).max()
+
+    table = measured()
+    assert len(table) > 16
+    assert abs(pooled_z(table, exact)) < 4
+    assert largest_z(table) < 4
+    with mock.patch("empirical._methods.heat.levels._scales_past_plateaus", return_value=0):
+        assert largest_z(measured()) > 4

@@ -22,6 +22,8 @@ _EVIDENCE = 6.0
 # Where paths hit early the margin's scale varies, and a root can then gain a log-likelihood of 90
 # without being true. A false root overrates short distances, which gives rare hits heavy weights.
 _EARLY_ROOT_EVIDENCE = 100.0
+# Behind an inactive ReLU, a margin's slope is up to about this many times its spread.
+_UNSEEN_SCALE = 3.0
 _FEWEST_TRIPLES = 24
 _TINY = 1e-30
 
@@ -98,7 +100,10 @@ def _fit_scales(gauge: Gauge, triples: Triples) -> float:
         gauge.distances(owner, margins) for margins in (triples.left, triples.middle, triples.right)
     )
     residuals = (2 * middle - left - right) / np.sqrt(triples.duration)[:, None]
-    scales = np.maximum(np.sqrt(np.mean(residuals**2, axis=0)), _TINY)
+    # A margin that is flat in places has its scale where it moves.
+    moves = (~triples.tied).sum(axis=0)
+    scales = np.sqrt((residuals**2 * ~triples.tied).sum(axis=0) / moves.clip(1))
+    scales = np.maximum(np.where(moves > 0, scales, max(scales.max(), _UNSEEN_SCALE)), _TINY)
     at = np.arange(len(triples)), triples.middle.argmin(axis=1)
     squares, variances = (residuals / scales)[at] ** 2, np.ones_like(_FREEDOMS)
     for _ in range(12):  # Expectation-maximisation of the Student law's scale, at each freedom.
