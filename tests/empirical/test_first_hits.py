@@ -98,6 +98,14 @@ def test_gradients_are_those_of_the_nearer_face_however_steep_it_is(steepness):
     np.testing.assert_allclose(found, np.eye(2), atol=1e-6)
 
 
+def test_a_face_that_lies_along_the_ray_keeps_its_normal():
+    def quadrant(x):
+        return torch.minimum(x[:, 0] - 1, x[:, 1])
+
+    found = _from_gradients(*hits_at(quadrant, [[1.02, 0.5], [1.5, 0.02]], output="logits"))
+    np.testing.assert_allclose(found, np.eye(2), atol=1e-6)
+
+
 @pytest.mark.parametrize(("dim", "volume"), [(3, 0.3), (4, 0.1)])
 def test_the_curvature_of_a_plane_may_be_0_in_few_dimensions(dim, volume):
     """False alarm 1e-4 for each. The control carries τ's own limits over to the curvature."""

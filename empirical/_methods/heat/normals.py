@@ -29,7 +29,7 @@ from empirical._methods.heat.tuning import TUNING
 
 # A hit may lie on the boundary itself, so the search for its depth needs an end.
 _ROUNDS = 16
-# A hit has come through another face if it is within this share of its apparent depth from one.
+# Another face is sought along a hit's ray, within this share of the way to the hit's own face.
 _SOONER = 0.9
 
 
@@ -76,13 +76,21 @@ def _from_gradients(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:
     margins, slopes = cohort.ask_with_gradients(hits.owner, nodes, hits.rival)
     # Past the boundary, the margin may be that of a shallower face than the one that was crossed,
     # or of the far face of a thin wall. The ray then leaves sooner than this slope says.
-    outwards = sigma * to_host((slopes * hits.node).sum(dim=1))
-    depth = np.abs(margins.over(hits.rival) / np.where(outwards == 0, np.inf, outwards))
-    back = np.maximum(_SOONER * np.minimum(depth, 1), TUNING.thin_share * (outwards > 0))
+    inwards, rate = -unit_rows(slopes), sigma * lengths(slopes)
+    depth = np.abs(margins.over(hits.rival)) / np.where(rate > 0, rate, np.inf)
+    along = to_host((inwards * hits.node).sum(dim=1))
+    back = _SOONER * depth / np.maximum(np.abs(along), depth).clip(1e-300)
+    back = np.maximum(back, TUNING.thin_share * (along < 0))
     if len(rows := np.flatnonzero(~errors.is_wrong(hits.owner, hits.node, 1 - back))):
-        edges = _edges(errors, hits[rows])
-        slopes[rows] = cohort.ask_gradients(hits.owner[rows], edges, sigma[rows], hits.rival[rows])
-    return -unit_rows(slopes)
+        some = hits[rows]
+        edges = _edges(errors, some)
+        others = -unit_rows(cohort.ask_gradients(some.owner, edges, sigma[rows], some.rival))
+        # A ray that runs along the hit's own face can leave by a face that is much farther away.
+        is_nearer = np.abs(to_host((others * (some.node - edges)).sum(dim=1))) < depth[rows]
+        is_close = lengths(some.node - edges) <= TUNING.thin_share * lengths(some.node)
+        crossed = np.flatnonzero(is_nearer | (is_close & (along[rows] < 0)))
+        inwards[rows[crossed]] = take(others, crossed)
+    return inwards
 
 
 def _edges(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:
