@@ -44,7 +44,7 @@ def read_labels(
     elif (numbers := imagenet_numbers(raw, source.classes, names, count)) is not None:
         raw = numbers
         notes.append("The thousand WordNet ids are read as ImageNet's classes.")
-    is_stated = bool(classes is not None or adapted.classes or convention.names)
+    is_stated = classes is not None or bool(adapted.classes or convention.names)
     readings = []
     if source.labels_are_positions and raw.dtype.kind in "iu":
         readings = _numbered_readings(
@@ -94,6 +94,8 @@ def _numbered_readings(
         return readings
     with suppress(InputError):
         positions = encode_labels(raw, indices, None, len(folders))[0]
+        if len(folders) == count:  # The positions fit all the folders, so the names must too.
+            encode_labels(np.array(folders), np.arange(count), stated, count)
         readings.append(encode_labels(np.array(folders)[positions], indices, stated, count))
     if are_given_apart:
         with suppress(InputError):

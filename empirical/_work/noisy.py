@@ -150,7 +150,7 @@ def _of_text(
     vars(split.tail)["config"] = getattr(network, "config", None)  # It names the classes.
     source = _hidden_source(tokens.source, split, lambda rows: on_device(tokens.rows(rows)))
     problem = prepare(split.tail, source, labels, calling, **choice)
-    if caution := unpassed_mask(network, tokens):
+    if caution := unpassed_mask(whole, tokens):
         problem.warn(caution)
     # The layer's values round differently from batch to batch, and the ids do not.
     rows = tokens.rows(np.arange(source.count))

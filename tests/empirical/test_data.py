@@ -431,6 +431,19 @@ def test_a_model_may_count_numbered_folders_by_their_names():
     assert prepare(lambda x: 5 * x, numbered_folder(), [1, 10, 2], {}).accuracy == 1
 
 
+def test_folders_whose_names_outnumber_the_outputs_are_read_by_position():
+    """The model takes this point of the folder 1 for the folder 2, which is its output 1."""
+    dataset = TensorDataset(torch.eye(3)[1:2], torch.tensor([0]))
+    vars(dataset).update(classes=["1", "2", "3"], class_to_idx={"1": 0, "2": 1, "3": 2})
+    assert prepare(lambda x: 5 * x, dataset, None, {}).accuracy == 0
+
+
+def test_classes_settle_how_numbered_folders_are_counted():
+    by_name, classes = torch.eye(11)[[1, 10, 2]], list(map(str, range(11)))
+    problem = prepare(lambda x: x @ by_name.to(x), numbered_folder(), None, {"classes": classes})
+    assert problem.accuracy == 1
+
+
 def test_the_names_in_a_dict_of_classes_may_be_lists():
     classes = {"1": ["n2", "carp"], "0": ["n1", "tench"]}
     assert class_list(classes) == [["n1", "tench"], ["n2", "carp"]]

@@ -102,6 +102,11 @@ class WithOwnMask(Around):
         return self.inner(ids, attention_mask=mask)
 
 
+class OnlyOwnMask(Around):
+    def forward(self, ids, mask=None):
+        return self.inner(ids, attention_mask=mask)
+
+
 def at_words(model, inputs, layer="word_embeddings"):
     found = empirical.boundary_distance(model, inputs, steps=3, noise=empirical.Noise.layer(layer))
     return found.table["distance"].tolist()
@@ -112,8 +117,9 @@ def test_a_tokenizer_s_mask_reaches_a_wrapped_model_or_its_loss_is_warned_of():
     encoded = text.tokenizer(SENTENCES, padding=True, return_tensors="pt")
     expected = at_words(text.model, encoded)
     assert at_words(Around(text.model), encoded) == pytest.approx(expected, rel=1e-3)
-    with pytest.warns(MeasurementWarning, match="without its argument 'mask'"):
-        assert at_words(WithOwnMask(text.model), encoded) != pytest.approx(expected, rel=1e-3)
+    for wrapped in (WithOwnMask(text.model), Around(OnlyOwnMask(text.model))):
+        with pytest.warns(MeasurementWarning, match="without its argument 'mask'"):
+            assert at_words(wrapped, encoded) != pytest.approx(expected, rel=1e-3)
 
 
 def test_a_data_set_of_a_tokenizer_s_outputs_is_read():

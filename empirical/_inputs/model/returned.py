@@ -77,10 +77,11 @@ def without_top_k(arrays: dict[Place, Scores]) -> dict[Place, Scores]:
     others = {p: array for p, array in arrays.items() if not any(p in pair for pair in pairs)}
     winners = [arrays[ranks][:, 0].tolist() for ranks, _ in pairs]
     # What remains may be only an embedding.
-    if not any(_is_named_as_scores(p) or _winners(a) in winners for p, a in others.items()):
+    is_named = any(_is_named_as_scores(p) or name_of(p).lower() in _VAGUE_NAMES for p in others)
+    if not (is_named or any(_winners(array) in winners for array in others.values())):
         raise NoScoresError(
-            "The model returns only its best classes and their scores, in order of size. Make it "
-            "return the scores of all its classes, or only the number of the best one."
+            "The model seems to return only its best classes and their scores, in order of size. "
+            "Make it return the scores of all its classes, or only the number of the best one."
             + " If another of its outputs holds them, name it with scores= (--scores)."
             * bool(others)
         )

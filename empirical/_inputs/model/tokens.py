@@ -142,11 +142,14 @@ def _takes(network: nn.Module, name: str, is_given: bool) -> bool:
     return name in taken or (is_given and any(k.kind == k.VAR_KEYWORD for k in taken.values()))
 
 
-def unpassed_mask(network: nn.Module, tokens: Tokens) -> str | None:
+def unpassed_mask(model: TokenModel, tokens: Tokens) -> str | None:
     """A warning, if the model may want the attention mask under another name."""
-    names = [name for name in inspect.signature(network.forward).parameters if "mask" in name]
+    was_refused = _takes(model.network, _MASK, is_given=True) and _MASK not in model.keywords
+    modules = model.network.modules() if was_refused else [model.network]
+    taken = (name for each in modules for name in inspect.signature(each.forward).parameters)
+    names = [name for name in taken if "mask" in name]
     is_needed = tokens.has_own_mask and not tokens.columns[_MASK].all()
-    if not (names and is_needed) or _MASK in names:
+    if not (names and is_needed) or (_MASK in names and not was_refused):
         return None
     return (
         f"The model is called without its argument {names[0]!r}, so it may attend to the padding. "
