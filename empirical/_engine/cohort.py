@@ -1,7 +1,7 @@
 """The points in flight, and how a method asks the model about samples of all of them at once."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -23,6 +23,7 @@ from empirical._engine.devices import upload
 from empirical._engine.differences import differences
 from empirical._engine.keys import Keys
 from empirical._engine.nearest import NearestWrong
+from empirical._errors import InputError
 
 
 class RivalMargins(Protocol):
@@ -123,7 +124,7 @@ class Cohort:
 
     @property
     def has_lost_slopes(self) -> Flags:
-        """Whether a gradient was NaN in only some coordinates, and so pointed the wrong way."""
+        """Whether only part of a gradient was finite, so that it pointed the wrong way."""
         return to_host(self._lost_slopes) > 0
 
     def keep_nearest(self) -> NearestWrong:
@@ -147,12 +148,18 @@ class Cohort:
             )
         return found
 
-    @contextmanager
-    def beyond_domain(self) -> Iterator[None]:
-        """For probes that go farther than the measurement does. A failure there stops no point."""
-        has_failed = self.not_finite.copy()
-        yield
-        self.not_finite[:] = has_failed
+    def ask_spreads(self, owner: Integers, probes: torch.Tensor, count: int) -> Floats:
+        """The `margin_scales` over each point's ``count`` probes, which may leave the domain.
+
+        Where the model raises or returns NaN, its margins count as unmoved and the point goes on.
+        """
+        found = unmoved = self.at_origins.by_class[owner]
+        before, self.stops_on_nan = (self.not_finite.copy(), self.stops_on_nan), False
+        with suppress(InputError):
+            found = self.ask_at(owner, probes).by_class
+        self.not_finite[:], self.stops_on_nan = before
+        found = np.where(np.isinf(found), unmoved, found)
+        return margin_scales(found.reshape(-1, count, found.shape[1]))
 
     def ask_with_gradients(
         self, owner: Integers, inputs: torch.Tensor, rivals: Integers | None = None
@@ -230,7 +237,7 @@ class Cohort:
             labels = self._upload(self.labels[owner[rows]])
             aims = None if rivals is None else self._upload(rivals[rows])
             *found, slopes = self.model.rival_gradients(placed, labels, aims)
-            lost, slopes = slopes.isnan().to(slopes), slopes.nan_to_num(0, 0, 0)
+            lost, slopes = (~slopes.isfinite()).to(slopes), slopes.nan_to_num(0, 0, 0)
             if self.placement:
                 lost, slopes = (self.placement.gradients(owner[rows], k) for k in (lost, slopes))
             return *found, slopes, lost.any(dim=1) & slopes.any(dim=1)

@@ -599,12 +599,13 @@ def test_the_probes_that_rank_the_rivals_may_leave_the_model_s_domain():
     assert found.table["distance"][0] == pytest.approx(np.expm1(0.05), rel=1e-3)
 
 
-@pytest.mark.parametrize(("weight", "is_lost"), [(1, False), (0, True)])
-def test_only_a_nan_slope_puts_the_other_slopes_out_of_use(weight, is_lost):
-    """At a black pixel a root has an infinite slope, and 0 times that is NaN."""
-    origin, options = np.float32([[0, 0.5]]), ModelOptions(output="logits", bounds=(0, 1))
-    model = adapt(lambda x: x[:, 1] - 0.9 + weight * x[:, 0].sqrt(), origin + 0.1, options)
-    owner = np.zeros(1, np.int64)
-    cohort = cohort_of(model.classifier, torch.tensor(origin), owner, point_keys(0, [0]), 10)
-    cohort.ask_with_gradients(owner, cohort.origins)
-    assert cohort.has_lost_slopes.tolist() == [is_lost]
+@pytest.mark.filterwarnings("ignore:The model's gradient")
+def test_a_black_pixel_with_an_infinite_slope_is_moved():
+    """The boundary is a parabola. Without that pixel, it is 0.2 away."""
+    found = empirical.boundary_distance(
+        lambda x: x[:, 1] - 0.7 + x[:, 0].sqrt(), np.float32([[0, 0.5]]), bounds=(0, 1),
+        output="logits",
+    )  # fmt: skip
+    roots = np.linspace(0, 0.2, 2001)
+    exact = np.hypot(roots**2, 0.2 - roots).min()
+    assert found.table["distance"][0] == pytest.approx(exact, rel=0.02)

@@ -269,3 +269,22 @@ def test_the_nearest_of_many_rivals_behind_inactive_relus_is_found():
     assert largest_z(table) < 4
     with mock.patch("empirical._methods.heat.levels._scales_past_plateaus", return_value=0):
         assert largest_z(measured()) > 4
+
+
+@pytest.mark.parametrize("raises", [False, True])
+def test_the_probes_of_a_flat_rival_may_leave_the_model_s_domain(raises):
+    """False alarm 6e-5. The same data reject a value that is 20% too low."""
+
+    def model(x):
+        is_outside = (x.abs() > 9).any(dim=1, keepdim=True)
+        if raises and is_outside.any():
+            raise ValueError("out of range")
+        scores = torch.stack([0 * x[:, 0], x[:, 0] - 3, 0 * x[:, 0] - 5], dim=1) / 1000
+        return scores.masked_fill(is_outside, torch.nan)
+
+    table = empirical.hitting_probability(
+        model, *at_origins(8, 10), time=1, max_evaluations=100_000, output="logits"
+    ).table
+    exact = 2 * special.ndtr(-3)
+    assert (table["status"] == "ok").all()
+    assert abs(pooled_z(table, exact)) < 4 < pooled_z(table, 0.8 * exact)

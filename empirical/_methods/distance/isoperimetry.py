@@ -62,7 +62,8 @@ class IsoperimetryJob:
                 _add_reason(row, _COSTLY_MEDIAN.format(ample[owner]))
             elif owner in heated:
                 cause = f": {NOT_FINITE['reason']}" if cohort.not_finite[owner] else ""
-                cause = cause or ": some gradients were NaN" * bool(cohort.has_lost_slopes[owner])
+                if not cause and cohort.has_lost_slopes[owner]:
+                    cause = ": some gradients were NaN or infinite"
                 _add_reason(row, f"the median distance could not be found{cause}")
 
     def _medians(

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from empirical._engine.arrays import Flags, Floats, Integers, column, lengths, runs, take
-from empirical._engine.cohort import Cohort, margin_scales
+from empirical._engine.cohort import Cohort
 from empirical._engine.keys import advance, child
 from empirical._engine.rows import BUDGET_SPENT, OK, Row
 from empirical._methods.distance import smoothness
@@ -216,9 +216,8 @@ class NearestSearch:
             rows = crowded[part]
             each, ways = rays.directions(owners[rows], _SLOPE_PROBES)
             moved = rays.moved(each, ways * column(_PROBE_SHARE * self.scale[each], ways))
-            with self.cohort.beyond_domain():
-                margins = rays.visit(each, moved).by_class.reshape(len(rows), _SLOPE_PROBES, -1)
-            by_distance = (by_class[rows] / margin_scales(margins)).argsort(axis=1, kind="stable")
+            spreads = self.cohort.ask_spreads(each, moved, _SLOPE_PROBES)
+            by_distance = (by_class[rows] / spreads).argsort(axis=1, kind="stable")
             places[rows] = np.minimum(places[rows], by_distance.argsort(axis=1) + 0.5)
         return places.argsort(axis=1, kind="stable")
 

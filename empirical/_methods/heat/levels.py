@@ -263,7 +263,6 @@ def _scales_past_plateaus(raw: ErrorSets, sample: Samples) -> Floats:
     if (rows := is_flat.any(axis=1) & (is_rival.sum(axis=1) > 1)).any():
         some = sample[rows.repeat(TUNING.population)]
         factors = raw.factors(some.owner, some.offsets) * TUNING.flat_stretch
-        with raw.cohort.beyond_domain():
-            farther = raw.cohort.ask(some.owner, some.offsets, factors).by_class
-        scales[rows] = margin_scales(farther.reshape(-1, *by_class.shape[1:])) / TUNING.flat_stretch
-    return scales * is_flat
+        farther = raw.cohort.inputs_at(some.owner, some.offsets, factors)
+        scales[rows] = raw.cohort.ask_spreads(some.owner, farther, TUNING.population)
+    return scales * is_flat / TUNING.flat_stretch

@@ -60,9 +60,9 @@ class Tuning:
     regression_dim: int = 256
     """Without gradients a direction costs 3n evaluations, which past this n saves nothing."""
     flat_share: float = 0.25
+    """A rival's margin counts as flat if more than this share of the first draws do not move it."""
     flat_stretch: float = 4.0
-    """If more of the first draws than that share leave a rival's margin as it was, its scale comes
-    from draws that are this many times as long. Rare errors lie about so many σ away."""
+    """A flat margin's scale comes from draws this many times as long, which reach rare errors."""
     dives: int = 16
     dive_depth: int = 8
     """These paths are halved this often to fit the gauge, which gives its scale to about 7%."""

@@ -89,7 +89,7 @@ class RegionSearch:
         live = np.flatnonzero(self._is_open())
         if not (restarts and len(live) and by_class.shape[1] - 1 > tried):
             return
-        rivals = self._likely_rivals(live, tried)
+        rivals = self._rivals_to_test(live, tried)
         kept = np.column_stack([self._share_kept(live, aims) for aims in rivals.T])
         keys, rows = advance(self.keys, np.arange(len(self.owners))), np.arange(len(live))
         for restart, place in enumerate(np.argsort(kept, kind="stable").T[:restarts]):
@@ -133,7 +133,7 @@ class RegionSearch:
     def _is_open(self) -> Flags:
         return ((self.lowest > 0) | (not self.stop_when_wrong)) & self.wanted
 
-    def _likely_rivals(self, live: Integers, tried: int) -> Integers:
+    def _rivals_to_test(self, live: Integers, tried: int) -> Integers:
         """The ``tried`` highest scores, and then the others that random points show to be near."""
         by_class, region = self.cohort.at_origins.by_class[self.owners[live]], self.region[live]
         by_score = np.argsort(by_class, kind="stable")[:, :-1]
