@@ -1,7 +1,6 @@
 """The points in flight, and how a method asks the model about samples of all of them at once."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -151,14 +150,12 @@ class Cohort:
     def ask_spreads(self, owner: Integers, probes: torch.Tensor, count: int) -> Floats:
         """The `margin_scales` over each point's ``count`` probes, which may leave the domain.
 
-        Where the model raises or returns NaN, its margins count as unmoved and the point goes on.
+        At a probe where the model raises or returns NaN, the margins count as unmoved.
         """
-        found = unmoved = self.at_origins.by_class[owner]
         before, self.stops_on_nan = (self.not_finite.copy(), self.stops_on_nan), False
-        with suppress(InputError):
-            found = self.ask_at(owner, probes).by_class
+        found = self._ask_where_defined(owner, probes)
         self.not_finite[:], self.stops_on_nan = before
-        found = np.where(np.isinf(found), unmoved, found)
+        found = np.where(np.isinf(found), self.at_origins.by_class[owner], found)
         return margin_scales(found.reshape(-1, count, found.shape[1]))
 
     def ask_with_gradients(
@@ -208,6 +205,18 @@ class Cohort:
         return differences(
             rise, inputs, widths, self.block_rows, directions=directions, values=level
         )[..., 0].nan_to_num(0, 0, 0)
+
+    def _ask_where_defined(self, owner: Integers, inputs: torch.Tensor) -> Floats:
+        """The margins by class, which are infinite at each input that makes the model raise."""
+        spent = self.evaluations.copy()
+        try:
+            return self.ask_at(owner, inputs).by_class
+        except InputError:
+            if len(owner) == 1:
+                return np.full_like(self.at_origins.by_class[owner], np.inf)
+        self.evaluations[:] = spent  # No point's budget may depend on the other points.
+        halves = slice(len(owner) // 2), slice(len(owner) // 2, None)
+        return np.vstack([self._ask_where_defined(owner[k], inputs[k]) for k in halves])
 
     def _charge(self, owner: Integers, price: int) -> Flags:
         cost = price * np.bincount(owner, minlength=len(self))

@@ -94,7 +94,8 @@ def _numbered_readings(
         return readings
     with suppress(InputError):
         positions = encode_labels(raw, indices, None, len(folders))[0]
-        if len(folders) == count:  # The positions fit all the folders, so the names must too.
+        # If the positions fit all the folders, the names must too. This raises if they do not.
+        if len(folders) == count:
             encode_labels(np.array(folders), np.arange(count), stated, count)
         readings.append(encode_labels(np.array(folders)[positions], indices, stated, count))
     if are_given_apart:

@@ -438,10 +438,11 @@ def test_folders_whose_names_outnumber_the_outputs_are_read_by_position():
     assert prepare(lambda x: 5 * x, dataset, None, {}).accuracy == 0
 
 
-def test_classes_settle_how_numbered_folders_are_counted():
-    by_name, classes = torch.eye(11)[[1, 10, 2]], list(map(str, range(11)))
-    problem = prepare(lambda x: x @ by_name.to(x), numbered_folder(), None, {"classes": classes})
-    assert problem.accuracy == 1
+def test_labels_as_text_settle_how_numbered_folders_are_counted():
+    """By position the model would be right everywhere, and by name it is right only at 2."""
+    options = {"classes": list(map(str, range(11)))}
+    problem = prepare(lambda x: x @ torch.eye(3, 11), numbered_folder(), list(NUMBERED), options)
+    assert problem.accuracy == 1 / 3
 
 
 def test_the_names_in_a_dict_of_classes_may_be_lists():

@@ -600,12 +600,12 @@ def test_the_probes_that_rank_the_rivals_may_leave_the_model_s_domain():
 
 
 @pytest.mark.filterwarnings("ignore:The model's gradient")
-def test_a_black_pixel_with_an_infinite_slope_is_moved():
-    """The boundary is a parabola. Without that pixel, it is 0.2 away."""
-    found = empirical.boundary_distance(
-        lambda x: x[:, 1] - 0.7 + x[:, 0].sqrt(), np.float32([[0, 0.5]]), bounds=(0, 1),
-        output="logits",
-    )  # fmt: skip
-    roots = np.linspace(0, 0.2, 2001)
-    exact = np.hypot(roots**2, 0.2 - roots).min()
-    assert found.table["distance"][0] == pytest.approx(exact, rel=0.02)
+def test_infinite_slopes_at_black_pixels_give_the_distances_that_differences_give():
+    torch.manual_seed(0)
+    net = torch.nn.Sequential(torch.nn.Linear(16, 32), torch.nn.Tanh(), torch.nn.Linear(32, 3))
+    points = torch.rand(40, 16) * (torch.rand(40, 16) > 0.3)
+    with_gradients, without = (
+        empirical.boundary_distance(model, points, bounds=(0, 1)).table["distance"]
+        for model in (lambda x: net(x**0.45), lambda x: net(x**0.45).detach())
+    )
+    assert (with_gradients / without).max() < 1.2

@@ -9,6 +9,8 @@ from scipy import stats
 import empirical
 from empirical._engine import keys, memory
 from empirical._engine.cohort import Cohort
+from empirical._inputs.model.adapter import ModelOptions, adapt
+from empirical._work.worker import cohort_of
 
 
 def test_mixing_gives_the_published_splitmix64_sequence():
@@ -86,3 +88,19 @@ def test_a_point_that_fails_leaves_the_others_as_they_were():
     table = empirical.measure(model, points, [0] * 3, rtol=0.2).table
     assert list(table["status"]) == ["ok", "failed", "ok"]
     assert_same(table.iloc[[0, 2]], expected.iloc[[0, 2]])
+
+
+def test_a_probe_that_raises_costs_only_itself():
+    def model(x):
+        if (x.abs() > 9).any():
+            raise ValueError("out of range")
+        return x[:, 0] - 1
+
+    origins = np.zeros((2, 1), np.float32)
+    classifier = adapt(model, origins, ModelOptions(output="logits")).classifier
+    own_keys = keys.point_keys(0, [0, 1])
+    cohort = cohort_of(classifier, torch.tensor(origins), np.zeros(2, int), own_keys)
+    probes = torch.tensor([[4.0], [10], [-3], [3]])
+    assert cohort.ask_spreads(np.array([0, 0, 1, 1]), probes, 2)[:, 1].tolist() == [2, 3]
+    assert cohort.evaluations.tolist() == [4, 4]
+    assert cohort.running.all()

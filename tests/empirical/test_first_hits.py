@@ -98,11 +98,14 @@ def test_gradients_are_those_of_the_nearer_face_however_steep_it_is(steepness):
     np.testing.assert_allclose(found, np.eye(2), atol=1e-6)
 
 
-def test_a_face_that_lies_along_the_ray_keeps_its_normal():
+@pytest.mark.parametrize("power", [1, 1 / 3])
+def test_a_face_that_lies_along_the_ray_keeps_its_normal(power):
     def quadrant(x):
-        return torch.minimum(x[:, 0] - 1, x[:, 1])
+        depth = torch.minimum(x[:, 0] - 1, x[:, 1])
+        return depth.sign() * depth.abs() ** power
 
-    found = _from_gradients(*hits_at(quadrant, [[1.02, 0.5], [1.5, 0.02]], output="logits"))
+    nodes = [[1.02, 0.5], [1.04, 0.02]]
+    found = _from_gradients(*hits_at(quadrant, nodes, output="logits"))
     np.testing.assert_allclose(found, np.eye(2), atol=1e-6)
 
 

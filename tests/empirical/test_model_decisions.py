@@ -152,7 +152,10 @@ def test_the_best_classes_and_their_sorted_scores_are_not_taken_for_scores():
         prepare(lambda x: x.topk(3).indices, points, None, {})
     notes_of(lambda x: (*x.topk(2), x), points, np.array([1, 2]) / 2**0.5)
     beside_a_router = lambda x: {"output": x, "experts": (-x).topk(2)}  # noqa: E731
-    notes_of(beside_a_router, points, np.array([1, 2]) / 2**0.5)
+    with pytest.warns(MeasurementWarning, match="'output' does not agree"):
+        found = empirical.boundary_distance(beside_a_router, points)
+    assert found.table["distance"].tolist() == pytest.approx([0.5**0.5, 2**0.5], rel=1e-3)
+    prepare(beside_a_router, points, None, {"scores": "output"})
     in_order = np.float32([[3, 2, 1]])
     notes_of(lambda x: (x, x.argsort(descending=True)), in_order, [0.5**0.5])
 

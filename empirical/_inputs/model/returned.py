@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from empirical._errors import InputError
+from empirical._errors import InputError, warn
 
 Scores: TypeAlias = torch.Tensor | np.ndarray
 """One row an input. Only an array of names stays a numpy array."""
@@ -77,14 +77,20 @@ def without_top_k(arrays: dict[Place, Scores]) -> dict[Place, Scores]:
     others = {p: array for p, array in arrays.items() if not any(p in pair for pair in pairs)}
     winners = [arrays[ranks][:, 0].tolist() for ranks, _ in pairs]
     # What remains may be only an embedding.
-    is_named = any(_is_named_as_scores(p) or name_of(p).lower() in _VAGUE_NAMES for p in others)
-    if not (is_named or any(_winners(array) in winners for array in others.values())):
+    if any(_is_named_as_scores(p) or _winners(a) in winners for p, a in others.items()):
+        return others
+    if not (vague := [place for place in others if place[-1].lower() in _VAGUE_NAMES]):
         raise NoScoresError(
             "The model seems to return only its best classes and their scores, in order of size. "
             "Make it return the scores of all its classes, or only the number of the best one."
             + " If another of its outputs holds them, name it with scores= (--scores)."
             * bool(others)
         )
+    warn(
+        f"The output {name_of(vague[0])!r} does not agree with what looks like a list of the "
+        "model's best classes, so it may not hold the scores. If it does, confirm that with "
+        "scores= (--scores)."
+    )
     return others
 
 

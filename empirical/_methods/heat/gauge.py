@@ -22,8 +22,8 @@ _EVIDENCE = 6.0
 # Where paths hit early the margin's scale varies, and a root can then gain a log-likelihood of 90
 # without being true. A false root overrates short distances, which gives rare hits heavy weights.
 _EARLY_ROOT_EVIDENCE = 100.0
-# The scale of a margin that never moved. Behind an inactive ReLU, its slope is up to about this
-# many times its spread.
+# The least scale of a margin that never moved. Behind an inactive ReLU, its slope is up to about
+# this many times its spread.
 _UNSEEN_SCALE = 3.0
 _FEWEST_TRIPLES = 24
 _TINY = 1e-30

@@ -29,7 +29,8 @@ from empirical._methods.heat.tuning import TUNING
 
 # A hit may lie on the boundary itself, so the search for its depth needs an end.
 _ROUNDS = 16
-# Another face is sought along a hit's ray, within this share of the way to the hit's own face.
+# Going back from a hit along its ray, another face must come within this share of the distance
+# at which the gradient puts the boundary.
 _SOONER = 0.9
 
 
@@ -75,22 +76,27 @@ def _from_gradients(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:
     nodes = cohort.inputs_at(hits.owner, hits.node, sigma)
     margins, slopes = cohort.ask_with_gradients(hits.owner, nodes, hits.rival)
     # Past the boundary, the margin may be that of a shallower face than the one that was crossed,
-    # or of the far face of a thin wall. The ray then leaves sooner than this slope says.
+    # or of the far face of a thin wall. The ray back to the point then leaves sooner than it says.
     inwards, rate = -unit_rows(slopes), sigma * lengths(slopes)
     depth = np.abs(margins.over(hits.rival)) / np.where(rate > 0, rate, np.inf)
-    along = to_host((inwards * hits.node).sum(dim=1))
-    back = _SOONER * depth / np.maximum(np.abs(along), depth).clip(1e-300)
-    back = np.maximum(back, TUNING.thin_share * (along < 0))
-    if len(rows := np.flatnonzero(~errors.is_wrong(hits.owner, hits.node, 1 - back))):
-        some = hits[rows]
-        edges = _edges(errors, some)
-        others = -unit_rows(cohort.ask_gradients(some.owner, edges, sigma[rows], some.rival))
-        # A ray that runs along the hit's own face can leave by a face that is much farther away.
-        is_nearer = np.abs(to_host((others * (some.node - edges)).sum(dim=1))) < depth[rows]
-        is_close = lengths(some.node - edges) <= TUNING.thin_share * lengths(some.node)
-        crossed = np.flatnonzero(is_nearer | (is_close & (along[rows] < 0)))
-        inwards[rows[crossed]] = take(others, crossed)
+    along_ray = to_host((inwards * hits.node).sum(dim=1))
+    retreat = _SOONER * depth / np.maximum(np.abs(along_ray), depth).clip(1e-300)
+    retreat = np.maximum(retreat, TUNING.thin_share * (along_ray < 0))
+    if len(rows := np.flatnonzero(~errors.is_wrong(hits.owner, hits.node, 1 - retreat))):
+        inwards[rows] = _of_crossed_faces(errors, hits[rows], take(inwards, rows))
     return inwards
+
+
+def _of_crossed_faces(errors: ErrorSets, hits: FirstHits, own: torch.Tensor) -> torch.Tensor:
+    """The normal of the face by which each hit's ray leaves, unless its ``own`` face is nearer."""
+    edges, sigma = _edges(errors, hits), errors.sigma[hits.owner]
+    at_edges = -unit_rows(errors.cohort.ask_gradients(hits.owner, edges, sigma, hits.rival))
+    gaps = (at_edges * (hits.node - edges)).sum(dim=1, keepdim=True).abs()
+    is_nearer = errors.is_wrong(hits.owner, hits.node - gaps * own)
+    # A thin wall is entered through its front, whichever of its faces is nearer.
+    is_thin = lengths(hits.node - edges) <= TUNING.thin_share * lengths(hits.node)
+    is_front = is_thin & (to_host((own * hits.node).sum(dim=1)) < 0)
+    return at_edges.where(upload(is_nearer | is_front, own.device)[:, None], own)
 
 
 def _edges(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:
