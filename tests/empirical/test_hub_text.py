@@ -117,7 +117,8 @@ def test_a_tokenizer_s_mask_reaches_a_wrapped_model_or_its_loss_is_warned_of():
     encoded = text.tokenizer(SENTENCES, padding=True, return_tensors="pt")
     expected = at_words(text.model, encoded)
     assert at_words(Around(text.model), encoded) == pytest.approx(expected, rel=1e-3)
-    for wrapped in (WithOwnMask(text.model), Around(OnlyOwnMask(text.model))):
+    only_own = OnlyOwnMask(text.model)
+    for wrapped in (only_own, Around(only_own), WithOwnMask(text.model)):
         with pytest.warns(MeasurementWarning, match="without its argument 'mask'"):
             assert at_words(wrapped, encoded) != pytest.approx(expected, rel=1e-3)
 
