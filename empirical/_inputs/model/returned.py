@@ -79,12 +79,12 @@ def without_top_k(arrays: dict[Place, Scores]) -> dict[Place, Scores]:
     # What remains may be only an embedding.
     if any(_is_named_as_scores(p) or _winners(a) in winners for p, a in others.items()):
         return others
-    if not (vague := [place for place in others if place[-1].lower() in _VAGUE_NAMES]):
+    if not (vague := [place for place in others if _has_vague_name(place)]):
+        remedy = " If another of its outputs holds them, name it with scores= (--scores)."
         raise NoScoresError(
             "The model seems to return only its best classes and their scores, in order of size. "
             "Make it return the scores of all its classes, or only the number of the best one."
-            + " If another of its outputs holds them, name it with scores= (--scores)."
-            * bool(others)
+            + (remedy if others else "")
         )
     warn(
         f"The output {name_of(vague[0])!r} does not agree with what looks like a list of the "
@@ -102,8 +102,7 @@ def may_be_ranking(array: Scores) -> bool:
     """Whether each row holds several different numbers of classes."""
     if not isinstance(array, torch.Tensor) or array.dtype not in (torch.int32, torch.int64):
         return False
-    are_distinct = (array.sort().values.diff() > 0).all()
-    return bool(array.shape[1] > 1 and (array >= 0).all() and are_distinct)
+    return bool(array.shape[1] > 1 and (array >= 0).all() and (array.sort()[0].diff() > 0).all())
 
 
 def _count_up(classes: Scores) -> bool:
@@ -133,6 +132,10 @@ def _is_named_as_scores(place: Place) -> bool:
     return any(word in name_of(place).lower() for word in ("prob", "score", "logit"))
 
 
+def _has_vague_name(place: Place) -> bool:
+    return bool(place) and place[-1].lower() in _VAGUE_NAMES
+
+
 def is_binary(array: Scores) -> bool:
     return bool(((array == 0) | (array == 1)).all())
 
@@ -149,12 +152,12 @@ def score_places(arrays: dict[Place, Scores]) -> list[Place]:
             # One number called score may be the confidence in the class that other scores choose.
             is_unsure = name in ("probability", "score") and arrays[named[0]].shape[1] == 1
             return named + [p for p in real if is_unsure and _may_be_class_scores(p, arrays[p])]
-    vague = [place for place in real if place and place[-1].lower() in _VAGUE_NAMES]
+    vague = [place for place in real if _has_vague_name(place)]
     return vague if len(vague) == 1 else real
 
 
 def _may_be_class_scores(place: Place, array: Scores) -> bool:
-    return array.shape[1] > 1 and (_is_named_as_scores(place) or place[-1].lower() in _VAGUE_NAMES)
+    return array.shape[1] > 1 and (_is_named_as_scores(place) or _has_vague_name(place))
 
 
 def conventional(arrays: dict[Place, Scores]) -> Place:

@@ -239,7 +239,8 @@ def _first_sample(
 
     by_class = sample.margins.reshape(len(owners), size, -1)
     scales = np.ones_like(raw.scales)
-    scales[owners] = np.maximum(margin_scales(by_class), _scales_past_plateaus(raw, sample))
+    past_plateaus = _scales_past_plateaus(raw, owners, sample, by_class)
+    scales[owners] = np.maximum(margin_scales(by_class), past_plateaus)
     near = np.zeros((len(cohort), np.clip(scales.shape[1] - 2, 0, TUNING.near_rivals)), np.int64)
     lowest = np.sort(by_class, axis=1)[:, :_LOWEST_SAMPLES].mean(axis=1) / scales[owners]
     near[owners] = lowest.argsort(axis=1, kind="stable")[:, : near.shape[1]]
@@ -250,13 +251,14 @@ def _first_sample(
     return errors, sample, tries
 
 
-def _scales_past_plateaus(raw: ErrorSets, sample: Samples) -> Floats:
+def _scales_past_plateaus(
+    raw: ErrorSets, owners: Integers, sample: Samples, by_class: Floats
+) -> Floats:
     """For each point and rival, the spread farther out if the margin is mostly flat, and else 0.
 
     Behind an inactive ReLU a margin seldom moves, so its spread says little of how near it is.
     """
-    by_class = sample.margins.reshape(-1, TUNING.population, sample.margins.shape[1])
-    at_origins = raw.cohort.at_origins.by_class[sample.owner[:: TUNING.population]]
+    at_origins = raw.cohort.at_origins.by_class[owners]
     is_rival = np.isfinite(at_origins)
     is_flat = is_rival & ((by_class == at_origins[:, None]).mean(axis=1) > TUNING.flat_share)
     scales = np.zeros_like(at_origins)

@@ -81,13 +81,16 @@ def _from_gradients(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:
     depth = np.abs(margins.over(hits.rival)) / np.where(rate > 0, rate, np.inf)
     along_ray = to_host((inwards * hits.node).sum(dim=1))
     retreat = _SOONER * depth / np.maximum(np.abs(along_ray), depth).clip(1e-300)
-    retreat = np.maximum(retreat, TUNING.thin_share * (along_ray < 0))
+    at_back = along_ray < 0
+    retreat = np.maximum(retreat, TUNING.thin_share * at_back)
     if len(rows := np.flatnonzero(~errors.is_wrong(hits.owner, hits.node, 1 - retreat))):
-        inwards[rows] = _of_crossed_faces(errors, hits[rows], take(inwards, rows))
+        inwards[rows] = _of_crossed_faces(errors, hits[rows], take(inwards, rows), at_back[rows])
     return inwards
 
 
-def _of_crossed_faces(errors: ErrorSets, hits: FirstHits, own: torch.Tensor) -> torch.Tensor:
+def _of_crossed_faces(
+    errors: ErrorSets, hits: FirstHits, own: torch.Tensor, at_back: Flags
+) -> torch.Tensor:
     """The normal of the face by which each hit's ray leaves, unless its ``own`` face is nearer."""
     edges, sigma = _edges(errors, hits), errors.sigma[hits.owner]
     at_edges = -unit_rows(errors.cohort.ask_gradients(hits.owner, edges, sigma, hits.rival))
@@ -95,8 +98,7 @@ def _of_crossed_faces(errors: ErrorSets, hits: FirstHits, own: torch.Tensor) -> 
     is_nearer = errors.is_wrong(hits.owner, hits.node - gaps * own)
     # A thin wall is entered through its front, whichever of its faces is nearer.
     is_thin = lengths(hits.node - edges) <= TUNING.thin_share * lengths(hits.node)
-    is_front = is_thin & (to_host((own * hits.node).sum(dim=1)) < 0)
-    return at_edges.where(upload(is_nearer | is_front, own.device)[:, None], own)
+    return at_edges.where(upload(is_nearer | (is_thin & at_back), own.device)[:, None], own)
 
 
 def _edges(errors: ErrorSets, hits: FirstHits) -> torch.Tensor:
