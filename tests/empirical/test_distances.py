@@ -339,6 +339,13 @@ def test_statuses(plane):
         empirical.boundary_distance(plane.module(), inputs, steps=0)
 
 
+def test_the_second_look_at_the_point_found_stays_within_the_budget():
+    points = np.array([[1.0, 2, 3], [2, 1, 0]])
+    for budget in range(90, 104):
+        found = empirical.boundary_distance(lambda x: x[:, 0] - 0.3, points, max_evaluations=budget)
+        assert found.table["evaluations"].max() <= budget
+
+
 @pytest.mark.parametrize("kind", [ht.Ball, ht.BallExterior])
 def test_saturation_and_curvature_against_bent_spheres(kind):
     """Each of three quantities has a false-alarm rate of about 1e-4."""
