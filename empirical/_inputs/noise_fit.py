@@ -81,7 +81,7 @@ def fit_noise(
     if noise is None or noise._kind == "layer":
         stated = {"kind": "layer", **noise._options} if noise else None
         return FittedNoise(_axes, np.ones(1), False, free, stated)
-    kind, is_per_point = noise._kind, False
+    kind, is_per_point, named = noise._kind, False, source.or_named(model_columns)
     values: Any = None
     build: Callable[[Any, Flags], Basis] = _axes
     if kind == "frequencies":
@@ -89,10 +89,10 @@ def fit_noise(
     elif kind == "standardised":
         values = _standard_scale(noise._values, source, shape, model_columns)
     elif kind == "covariance":
-        build, values = _factored, _covariance(noise._values, source, shape)
+        build, values = _factored, _covariance(noise._values, named, shape)
         _warn_of_rounding(np.sqrt(values.diagonal()), source)
     else:
-        given = in_column_order(noise._values, source, _NOUNS[kind])
+        given = in_column_order(noise._values, named, _NOUNS[kind])
         values, is_per_point = _shared_or_own(kind, given, source, shape)
         build = _span if kind == "subspace" else _axes
         if kind == "scaled" and not is_per_point:

@@ -5,13 +5,19 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import binom
 
-from empirical._engine.arrays import Integers
+from empirical._engine.arrays import Integers, evenly_spaced, to_host
 from empirical._errors import InputError, warn
 from empirical._inputs.data.labels import encode_labels, imagenet_numbers, places_among
 from empirical._inputs.data.source import Source, as_array, listed
 from empirical._inputs.model.adapter import Adapted
-from empirical._inputs.model.outputs import label_names
+from empirical._inputs.model.classifier import Classifier
+from empirical._inputs.model.outputs import HALF_ADVICE, label_names
+
+# So many points test the threshold of a single output, at this level of significance.
+_THRESHOLD_POINTS, _THRESHOLD_LEVEL = 128, 0.01
+_NEAR_SHARE = 0.8
 
 
 class Labels(NamedTuple):
@@ -144,6 +150,18 @@ def _warn_of_other_order(
                 f"{listed(names)}. The labels are read as the model's numbers, which is probably "
                 "wrong. Pass the name of each point's class as labels=."
             )
+
+
+def warn_of_other_threshold(classifier: Classifier, source: Source, codes: Integers) -> None:
+    """Only the labels can tell a regression on targets of 0 and 1 from a logit."""
+    rows = evenly_spaced(source.count, _THRESHOLD_POINTS)
+    scores = to_host(classifier.raw_scores(classifier.points(source.points(rows))))[:, 0]
+    between = codes[rows][(scores > 0) & (scores < 0.5)]
+    # A calibrated logit gets over half of those right. One with class weights need not, but its
+    # values spread far beyond 0 and 1.
+    stays_near = np.mean(np.abs(scores - 0.5) < 1) > _NEAR_SHARE
+    if stays_near and binom.cdf(between.sum(), len(between), 0.5) < _THRESHOLD_LEVEL:
+        warn(f"The labels fit the model's one output better at ½ than at 0. {HALF_ADVICE}")
 
 
 def _warn_of_odd_labels(raw: np.ndarray, accuracy: float, classes: int) -> None:

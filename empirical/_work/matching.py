@@ -170,7 +170,8 @@ def _adapt_to(
     for reading in readings:
         sample = _sample_of(reading)
         try:
-            own = replace(options, bounds=fitted_bounds(options.bounds, reading, sample.shape[1:]))
+            named = reading.or_named(known_columns(model))
+            own = replace(options, bounds=fitted_bounds(options.bounds, named, sample.shape[1:]))
             adapted = adapt(model, sample, own, partial(_spread_of, reading, sample[0].size))
         except InputError as error:
             failures.append(error)

@@ -17,7 +17,7 @@ from empirical._inputs.data.objects import as_source
 from empirical._inputs.data.source import Source, as_array, refuse_text
 from empirical._inputs.model.adapter import ModelOptions
 from empirical._inputs.model.classifier import Classifier
-from empirical._inputs.model.fitted import fitted_columns
+from empirical._inputs.model.fitted import known_columns
 from empirical._inputs.model.foreign import OnnxModel, is_estimator
 from empirical._inputs.model.trees import is_booster
 from empirical._inputs.noise_fit import FittedNoise
@@ -29,7 +29,7 @@ from empirical._inputs.normalisation import (
 from empirical._inputs.scaling import scaled_for
 from empirical._runs.schema import PIXEL_UNITS
 from empirical._work.first_pass import Digest, first_pass
-from empirical._work.labelling import read_labels, target_classes
+from empirical._work.labelling import read_labels, target_classes, warn_of_other_threshold
 from empirical._work.matching import (
     adapt_to_data,
     in_fitted_order,
@@ -100,7 +100,7 @@ class Problem:
     @property
     def columns(self) -> Sequence[str]:
         """The names of a point's coordinates, from the table or else from the model."""
-        return self.source.columns or fitted_columns(self.model)
+        return self.source.columns or known_columns(self.model)
 
     @property
     def quiet_notes(self) -> list[str]:
@@ -164,7 +164,8 @@ def prepare(
     """With ``holds_fixed``, the caller will keep a table's text and missing values as they are."""
     warn_of_other_index(inputs, labels, "labels")
     source = in_fitted_order(as_source(with_names(inputs, model), keeps_text=True), model)
-    calling = cast(ModelKeywords, {**calling, **matched_by_name(calling, source)})
+    matched = matched_by_name(calling, source.or_named(known_columns(model)))
+    calling = cast(ModelKeywords, {**calling, **matched})
     options = replace(model_options(calling), needs_scores=needs_scores)
     classes = class_list(calling.get("classes"))
     if options.device is None and torch.is_tensor(inputs) and inputs.device.type != "cpu":
@@ -190,6 +191,8 @@ def prepare(
     predicted, digests, has_missing = first_pass(classifier, source, indices, raw, holds_fixed)
 
     read = read_labels(raw, predicted, indices, source, adapted, classes, labels is not None)
+    if raw is not None and options.output is None and classifier.convention.is_cut_at_zero:
+        warn_of_other_threshold(classifier, source, read.codes)
     if target is not None:
         classifier.target = target_classes(target, read.names, classifier.convention.class_count)
         if len(classifier.target) < as_array(target, "target").size == source.count:

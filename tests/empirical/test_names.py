@@ -50,6 +50,22 @@ def test_mean_and_std_follow_their_columns():
             assert distances(["b", "a"], unnamed, std) == pytest.approx(exact, rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("options", "exact"),
+    [
+        ({"std": pd.Series({"c": 4, "b": 3, "a": 2}), "mean": {"c": 0, "b": 0, "a": 0.5}}, 1.5),
+        ({"noise": empirical.Noise.scaled({"c": 1, "a": 4})}, 0.5),
+        ({"noise": empirical.Noise.masked(["c", "a"])}, 2),
+        ({"noise": empirical.Noise.covariance(MOVED.corr() * np.diag([1, 16, 1]))}, 0.5),
+        ({"bounds": {"a": (1, None)}}, np.nan),
+        ({"bounds": {"c": (1, None)}}, 2),
+    ],
+)
+def test_named_values_reach_an_array_s_columns_by_the_model_s_names(options, exact):
+    found = empirical.boundary_distance(threshold_on("a", "abc"), np.full((1, 3), 2.0), **options)
+    assert found.table["distance"][0] == pytest.approx(exact, rel=1e-3, nan_ok=True)
+
+
 def test_wrong_points_have_the_model_s_order_and_their_frame_the_table_s():
     found = empirical.boundary_distance(threshold_on("a", "abc"), MOVED[:3])
     assert found.points == pytest.approx(TABLE[:3].assign(a=0).to_numpy(), abs=1e-3)

@@ -11,6 +11,7 @@ import pytest
 import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -200,3 +201,28 @@ def test_a_booster_s_objective_says_what_its_output_means():
     assert distances(timid) == pytest.approx(EXACT, rel=1e-3)
     with pytest.warns(MeasurementWarning, match="fitted as a regression"):
         distances(booster("regression", logit))
+
+
+def test_a_second_booster_gets_its_own_columns():
+    def booster(names, place):
+        model = LightBooster()
+        model.feature_name, model.predict = lambda: names, lambda x: np.asarray(x)[:, place] - 1
+        return model
+
+    first, second = booster(["an_a", "g"], 0), booster(["g", "an a"], 1)
+    for inputs in (TABLE.rename(columns={"a": "an a"}), TABLE.to_numpy()):
+        found = empirical.compression_eta(first, second, inputs, time=0.2, paths=50)
+        assert found.mean.value == 0 < found.curve["psi"].iloc[-1]
+
+
+def test_a_regression_on_zeros_and_ones_is_not_cut_at_zero_in_silence():
+    points = np.random.default_rng(0).normal(size=(100, 2))
+    labels = (points[:, 0] > 0).astype(int)
+    predict = LinearRegression().fit(points, labels).predict
+    with pytest.warns(MeasurementWarning, match="fitted as a regression"):
+        prepare(predict, points, None, {})
+    with pytest.warns(MeasurementWarning, match="better at ½ than at 0"):
+        prepare(lambda x: predict(x), points, labels, {})
+    assert not prepare(predict, points, labels, {"output": "logits"}).warned
+    assert not prepare(lambda x: predict(x) - 0.5, points, labels, {}).warned
+    assert not prepare(lambda x: 4 * predict(x) - 1.5, points, labels, {}).warned

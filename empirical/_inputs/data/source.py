@@ -92,6 +92,10 @@ class Source:
         """Whether the points were chosen as this split from a file or a folder of images."""
         return SPLIT_NOTE.format(split) in self.notes
 
+    def or_named(self, names: Sequence[str]) -> "Source":
+        """With these names, such as the model's, for columns that have none of their own."""
+        return replace(self, columns=self.columns or names or None)
+
     def as_frame(self, points: np.ndarray) -> pd.DataFrame:
         return decoded(points, self.columns or (), self.categories)
 
@@ -231,7 +235,8 @@ def places_of(wanted: Sequence[str], names: Sequence[str]) -> list[Any]:
     lower = {name.strip().lower(): k for k, name in enumerate(names)}
     # LightGBM stores a name with underscores for its spaces.
     loose = {name.replace(" ", "_"): k for name, k in lower.items()} | lower
-    return [exact.get(name, loose.get(name.strip().lower())) for name in wanted]
+    keys = ((name, name.strip().lower()) for name in wanted)
+    return [exact.get(name, loose.get(key, loose.get(key.replace(" ", "_")))) for name, key in keys]
 
 
 def are_in_place(places: Sequence[int | None]) -> bool:

@@ -34,7 +34,7 @@ from empirical._inputs.model.foreign import (
 )
 from empirical._inputs.model.forward import Forward, joined
 from empirical._inputs.model.hub import cautions_for
-from empirical._inputs.model.outputs import Convention, Output
+from empirical._inputs.model.outputs import HALF_ADVICE, Convention, Output
 from empirical._inputs.model.probes import Probes
 from empirical._inputs.model.readings import choose_reading, offer_of
 from empirical._inputs.model.trees import Booster, is_booster
@@ -100,8 +100,8 @@ def _adapt_on(
     device: torch.device,
 ) -> Adapted:
     function, dtype = _as_function(model, sample, device, options.decode)
-    if is_booster(model) and options.output is None:
-        options = replace(options, output=_output_of(Booster(model)))
+    if is_booster(model) and options.output is None and Booster(model).gives_probabilities:
+        options = replace(options, output="probabilities")
     shape = sample.shape[1:]
     given = Forward(function, shape, shape, dtype)
     given = replace(given, bounds=options.bounds, mean=options.mean, std=options.std)
@@ -133,6 +133,8 @@ def _adapt_on(
         )
     has_stated_score = classifier.convention.columns == 1 and options.output is not None
     of_hub = cautions_for(model, forward.model_shape, has_stated_score)
+    if options.output is None and classifier.convention.is_cut_at_zero and _is_regression(model):
+        warn(f"The model was fitted as a regression, so its threshold is unknown. {HALF_ADVICE}")
     for caution in (*offer.cautions, *reading.cautions, *of_hub):
         warn(caution)
     speed_ups = speed_up(classifier, *near)
@@ -144,14 +146,13 @@ def _adapt_on(
     return Adapted(classifier, classes, [*notes_on(forward), *reading.notes, *notes], speed_ups)
 
 
-def _output_of(booster: Booster) -> Output | None:
-    if booster.is_regression:
-        warn(
-            "The trees were fitted as a regression, so their threshold is unknown. If the targets "
-            "were 0 and 1, subtract ½ in a function that calls them. Pass output='logits' "
-            "(--output logits) to confirm a threshold of 0."
-        )
-    return "probabilities" if booster.gives_probabilities else None
+def _is_regression(model: Any) -> bool:
+    """Whether it is a booster fitted as one, or the ``predict`` of that or of a regressor."""
+    owner = getattr(model, "__self__", model)
+    if is_booster(owner):
+        return Booster(owner).is_regression
+    is_fitted = hasattr(owner, "n_features_in_")
+    return is_fitted and not hasattr(owner, "classes_") and model == getattr(owner, "predict", None)
 
 
 def _forward_for(

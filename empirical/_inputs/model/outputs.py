@@ -11,6 +11,10 @@ from empirical._inputs.model.returned import Scores, is_binary
 
 Output = Literal["logits", "probabilities", "log_probabilities", "labels"]
 OUTPUTS = get_args(Output)
+HALF_ADVICE = (
+    "If its targets were 0 and 1, subtract ½ in a function that calls it. Pass output='logits' "
+    "(--output logits) to confirm a threshold of 0."
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,11 @@ class Convention:
     @property
     def is_corrected(self) -> bool:
         return bool(self.threshold or self.lowest_wins)
+
+    @property
+    def is_cut_at_zero(self) -> bool:
+        """Whether a single score is read by its sign, with no stated decision to confirm that."""
+        return (self.output, self.columns) == ("logits", 1) and not self.first_wins_ties
 
     def logits(self, scores: torch.Tensor) -> torch.Tensor:
         """Scores on a scale where margins are nearly linear, and the model's choice is highest."""

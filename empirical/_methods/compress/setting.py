@@ -15,7 +15,7 @@ from empirical._inputs.data.source import are_in_place, listed, places_of, warn_
 from empirical._inputs.model.adapter import adapt
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import flush_tiny_weights, private_copy
-from empirical._inputs.model.fitted import fitted_columns
+from empirical._inputs.model.fitted import known_columns
 from empirical._inputs.model.foreign import Decoder
 from empirical._inputs.model.weight_use import check_parameters_read
 from empirical._work.fingerprint import identity_of
@@ -73,8 +73,8 @@ class Setting(Runner):
         return classifier
 
     def _columns_for(self, other: Any) -> Decoder | None:
-        """What gives a second scikit-learn model the columns on which it was fitted."""
-        if not (wanted := fitted_columns(other)):
+        """What gives a second model the columns on which it was fitted."""
+        if not (wanted := known_columns(other)):
             warn_if_reordered(self.problem.source, "The second model")
             return None
         places = places_of(wanted, self.problem.columns)
