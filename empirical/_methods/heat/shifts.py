@@ -1,5 +1,6 @@
 """Find the directions in which paths tend to end wrong, and shift the endpoints along them."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from scipy import special, stats
 
 from empirical._engine.arrays import (
+    Columns,
     Flags,
     Floats,
     Integers,
@@ -20,14 +22,24 @@ from empirical._engine.cohort import Cohort
 from empirical._engine.devices import upload
 from empirical._engine.keys import Keys, child, children, normals
 from empirical._methods.heat.endpoints import Branch, Mixture, Proposal
-from empirical._methods.heat.error_sets import Samples
+from empirical._methods.heat.error_sets import ErrorSets, Samples
 from empirical._methods.heat.levels import Exploration, tilted_levels, without_crowding
 from empirical._methods.heat.tuning import TUNING
 
 # A label, or a saturated score, changes only at wrong samples, so longer offsets may be needed.
 _STRETCHES = (1.0, 1.5, 2.5)
 _FEWEST_CHANGED = 0.08
-_REGRESSION, _LEVELS, _TRIAL, _FACES = range(4)
+_REGRESSION, _LEVELS, _TRIAL, _FACES, _REFIT = range(5)
+
+
+@dataclass
+class Descents(Columns):
+    """Unit vectors against the margin's gradients."""
+
+    owner: Integers
+    vectors: torch.Tensor
+    is_spare: Flags
+    """A spare descent is used only on a face that has few others."""
 
 
 class Directions(NamedTuple):
@@ -55,7 +67,8 @@ def make_proposal(
     # Regression finds one plane for each rival, which a shift reaches without levels.
     is_rare = (plain.level_counts >= TUNING.rare_levels) & guided
     if guided:
-        directions = _by_gradients(found, owners[found.wrong_chance[owners] > 0], is_rare)
+        descents = _explored_descents(found, owners[found.wrong_chance[owners] > 0], is_rare)
+        directions = _by_gradients(descents, owners, is_rare)
     else:
         directions = _by_regression(found, owners, child(keys, _REGRESSION))
     # Only the plain branch reaches unseen faces, so there it must keep most of the draws.
@@ -65,9 +78,17 @@ def make_proposal(
     if len(again := np.flatnonzero(misses_faces)):
         parent, key = children(child(keys[again], _FACES), TUNING.face_samples)
         more = errors.sample(again[parent], parent, key, normals(key, errors.cohort.origins))
-        directions |= _by_gradients(found, again, is_rare, more)
+        descents = Descents.joined([descents, _descents(errors, more, is_spare=True)])
+        directions |= _by_gradients(descents, again, is_rare)
     law = _mixture(errors.cohort, directions, wrong_chance)
     most = plain.level_counts * (law.counts > 1) * (is_rare & ~misses_faces)
+    # After many levels the samples have few ancestors, and their gradients share those ancestors'
+    # noise. So the shifts are fitted again, and the earlier gradients are kept as spares.
+    if len(again := np.flatnonzero(most)):
+        descents.is_spare[:] = True
+        shifted = _shifted_descents(errors, law, again, child(keys, _REFIT))
+        directions |= _by_gradients(Descents.joined([shifted, descents]), again, is_rare)
+        law = _mixture(errors.cohort, directions, wrong_chance)
     levels, step_sizes, fresh = tilted_levels(errors, law, most, child(keys, _LEVELS))
     tilted = _branch(law, levels, step_sizes)
     share = TUNING.tilted_share / (1 + plain.level_counts / TUNING.tilted_share_levels)
@@ -97,45 +118,57 @@ def _mixture(cohort: Cohort, directions: dict[int, Directions], wrong_chance: Fl
     return law
 
 
-def _by_gradients(
-    found: Exploration, owners: Integers, is_rare: Flags, *more_spares: Samples
-) -> dict[int, Directions]:
+def _explored_descents(found: Exploration, owners: Integers, is_rare: Flags) -> Descents:
     # Subset simulation can lose parts of the error set on its way down, so the first level counts.
     late = np.arange(len(found.last)) % TUNING.gradients < TUNING.gradients * 2 // 3
     is_spare = np.arange(len(found.first)) % TUNING.population >= TUNING.gradients // 3
     # Where hits are rare, plain draws seldom make up for a lost face, so all of that level is used.
-    spares = Samples.joined([found.first[is_spare & is_rare[found.first.owner]], *more_spares])
+    spares = found.first[is_spare & is_rare[found.first.owner]]
     at = Samples.joined([found.first[~is_spare], found.last[late], spares])
-    wanted = np.isin(at.owner, owners)
-    at, is_spare = at[wanted], (np.arange(len(at)) >= len(at) - len(spares))[wanted]
-    factors = found.errors.factors(at.owner, at.offsets)
-    descents = -unit_rows(
-        found.errors.cohort.ask_gradients(at.owner, at.offsets, factors, at.rival)
-    )
+    wanted = np.flatnonzero(np.isin(at.owner, owners))
+    return _descents(found.errors, at[wanted], wanted >= len(at) - len(spares))
+
+
+def _shifted_descents(errors: ErrorSets, law: Mixture, owners: Integers, keys: Keys) -> Descents:
+    """At those of some fresh draws from the law that have the lowest scores."""
+    size = TUNING.refit_samples
+    parent, key = children(keys[owners], size)
+    drawn = errors.sample(owners[parent], parent, key, law.draw(owners[parent], key))
+    order = law.scores(drawn).reshape(-1, size).argsort(axis=1, kind="stable")
+    lowest = order[:, : TUNING.gradients] + size * np.arange(len(owners))[:, None]
+    return _descents(errors, drawn[lowest.ravel()], is_spare=False)
+
+
+def _descents(errors: ErrorSets, at: Samples, is_spare: Flags | bool) -> Descents:
+    factors = errors.factors(at.owner, at.offsets)
+    vectors = -unit_rows(errors.cohort.ask_gradients(at.owner, at.offsets, factors, at.rival))
     # Behind a thin obstacle, descent leads back towards the start.
-    outward = to_host((descents * at.offsets).sum(dim=1)) > 0
-    own = {owner: np.flatnonzero((at.owner == owner) & outward) for owner in owners.tolist()}
-    each = {owner: take(descents, rows) for owner, rows in own.items() if len(rows) > 1}
+    outward = to_host((vectors * at.offsets).sum(dim=1)) > 0
+    return Descents(at.owner, vectors, np.full(len(at), is_spare))[outward]
+
+
+def _by_gradients(descents: Descents, owners: Integers, is_rare: Flags) -> dict[int, Directions]:
+    own = {owner: np.flatnonzero(descents.owner == owner) for owner in owners.tolist()}
+    each = {owner: take(descents.vectors, rows) for owner, rows in own.items() if len(rows) > 1}
     # One read serves all the points, since the host waits for each.
     products = [(rows @ rows.T).flatten() for rows in each.values()]
-    cosines = to_host(torch.cat([descents.new_zeros(0), *products]))
+    cosines = to_host(torch.cat([descents.vectors.new_zeros(0), *products]))
     parts = np.split(cosines, np.cumsum([len(part) for part in products], dtype=int))
     smoothed = {
-        owner: _smooth(rows, part.reshape(len(rows), -1), is_spare[own[owner]], is_rare[owner])
+        owner: _smooth(
+            rows, part.reshape(len(rows), -1), descents.is_spare[own[owner]], is_rare[owner]
+        )
         for (owner, rows), part in zip(each.items(), parts, strict=False)
     }
     return {owner: directions for owner, directions in smoothed.items() if len(directions.shares)}
 
 
 def _smooth(descents: torch.Tensor, cosines: Floats, is_spare: Flags, is_rare: bool) -> Directions:
-    """Average each descent with those like it. The descents of one flat face become one.
-
-    A spare descent is used only on a face that has few others.
-    """
+    """Average each descent with those like it. The descents of one flat face become one."""
     company = (cosines[:, ~is_spare] > TUNING.same_face).sum(axis=1)
     used = np.flatnonzero(~is_spare | (company < TUNING.few_gradients))
-    descents, cosines, setting = take(descents, used), cosines[np.ix_(used, used)], int(is_rare)
-    likeness = np.where(cosines > TUNING.same_face, cosines, 0) ** TUNING.sharpness[setting]
+    descents, cosines = take(descents, used), cosines[np.ix_(used, used)]
+    likeness = np.where(cosines > TUNING.same_face, cosines, 0) ** TUNING.sharpness[int(is_rare)]
     # Each row holds the weights of the descents in one mean, which has length 1.
     means = likeness / np.sqrt((likeness @ cosines * likeness).sum(axis=1, keepdims=True))
     # A descent is not asked whether it agrees with its own mean.
@@ -147,12 +180,14 @@ def _smooth(descents: torch.Tensor, cosines: Floats, is_spare: Flags, is_rare: b
         agreement[alone] = agreement[~alone].mean()
     twin = (means @ cosines @ means.T > TUNING.same_shift).argmax(axis=1)
     kept, counts = np.unique(twin[agreement > 0], return_counts=True)
-    weights = (means * agreement.clip(0)[:, None] ** TUNING.doubt[setting])[kept]
+    weights = (means * agreement.clip(0)[:, None])[kept]
     vectors = upload(weights.astype(np.float32), descents.device).to(descents) @ descents
     missed = alone.sum() / TUNING.population
-    # The chains drift towards a few faces, so the counts overstate their differences.
-    shares = np.sqrt(counts) if is_rare else counts.astype(float)
-    return Directions(vectors, shares, likeness.mean(axis=1)[kept], missed)
+    reach = likeness.mean(axis=1)[kept]
+    # The samples crowd in a few directions, and heavy weights arise in the others. So for rare hits
+    # a flat face gets a share in proportion to the root of its count, and a bent one likewise.
+    shares = counts / np.sqrt(reach) if is_rare else counts.astype(float)
+    return Directions(vectors, shares, reach, missed)
 
 
 def _by_regression(found: Exploration, owners: Integers, keys: Keys) -> dict[int, Directions]:

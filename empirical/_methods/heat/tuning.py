@@ -54,9 +54,9 @@ class Tuning:
     value is for rare hits."""
     same_shift: float = 0.98
     """Shifts whose cosine is higher than this are merged."""
-    doubt: tuple[float, float] = (1.0, 1.5)
-    """A shift is shortened by its cosine with similar gradients, to this power. For rare hits,
-    short shifts and more levels are cheaper than long shifts."""
+    refit_samples: int = 256
+    """Where tilted draws get levels, the shifts are fitted again at the lowest of so many tilted
+    draws. On the LeNet that saves about a quarter of the cost, and a second round no more."""
     regression_dim: int = 256
     """Without gradients a direction costs 3n evaluations, which past this n saves nothing."""
     flat_share: float = 0.25
@@ -99,7 +99,7 @@ class Tuning:
 
     share_with_levels: float = 0.85
     """Tilted draws that have levels of their own spread beyond the shifts, and get this share."""
-    enough_tilted_wrong: float = 0.25
+    enough_tilted_wrong: float = 0.4
     """Their levels end where this share of the samples is wrong."""
     slope: float = 0.7
     """Over the length of the shifts, this weighs log(q/φ) in the score. At 1 the two parts of the
