@@ -34,6 +34,7 @@ CELLS: dict[str, list[tuple[int, float, int]]] = {
     "rivals-10": [(10, 0.01, 24), (200, 0.1, 48), (200, 1e-5, 10)],
     "rivals-10-opaque": [(64, 0.01, 48), (400, 1e-3, 8)],
     "rivals-40": [(200, 1e-5, 16)],
+    "leaning-40": [(200, 1e-5, 16)],
     "rivals-100": [(128, 0.1, 48), (128, 1e-3, 12), (400, 1e-5, 4)],
 }
 """Each family's dimensions, volumes and repeats. The costlier cells have fewer repeats."""

@@ -15,6 +15,9 @@ Model = Callable[[torch.Tensor], torch.Tensor]
 SLAB_WIDTH = 0.05
 """In units of √t: a walk of 400 steps would often jump over it."""
 STEEPEST = 1000.0
+LEANING = 0.2
+"""The cosine between the normals of leaning rivals. Their ψ and μ are taken as for orthogonal
+ones. For up to 40 rivals at μ = 10⁻⁵, that is too high by under 0.2%."""
 APEX = 0.5
 """The cone's distance. It is so near that most paths that hit do so early, and end right again."""
 
@@ -41,8 +44,9 @@ def build(family: str, dim: int, volume: float) -> Case:
         plane, steps = _shape("plane", dim, volume), TUNING.plateau_steps
         psi = ht.walk_hitting_probability(distance=plane.distance, time=1, steps=steps)
         return Case(lambda x: (plane.signed_distance(x) <= 0).long(), psi, volume)
-    if kind.startswith("rivals-"):
-        case = _rivals(int(kind.removeprefix("rivals-")), dim, volume)
+    layout, _, count = kind.partition("-")
+    if layout in ("rivals", "leaning"):
+        case = _rivals(int(count), dim, volume, LEANING if layout == "leaning" else 0)
     else:
         shape = _shape(kind, dim, volume)
         distort = DISTORTIONS.get(kind, lambda points, distance: distance)
@@ -74,9 +78,9 @@ def _shape(kind: str, dim: int, volume: float) -> Any:
     return ht.HalfSpace(dim=dim, distance=distance)
 
 
-def _rivals(count: int, dim: int, volume: float) -> Case:
-    """Rival k wins beyond a plane across axis k. Their distances differ a little, and their
-    steepness by up to a factor of `STEEPEST`."""
+def _rivals(count: int, dim: int, volume: float, cosine: float) -> Case:
+    """Each rival wins beyond a plane, and any two normals have this cosine. Their distances differ
+    a little, and their steepness by up to a factor of `STEEPEST`."""
     generator = np.random.default_rng(count)
     relative = 1 + 0.15 * generator.random(count)
     steepness = torch.tensor(generator.permutation(np.geomspace(1, STEEPEST, count))).float()
@@ -88,7 +92,8 @@ def _rivals(count: int, dim: int, volume: float) -> Case:
     edges = torch.tensor(distances).float()
 
     def model(points: torch.Tensor) -> torch.Tensor:
-        leads = steepness.to(points.device) * (points[:, :count] - edges.to(points.device))
+        heights = (1 - cosine) ** 0.5 * points[:, :count] + cosine**0.5 * points[:, -1:]
+        leads = steepness.to(points.device) * (heights - edges.to(points.device))
         return torch.cat([0 * points[:, :1], leads], dim=1)
 
     psi = 1 - np.prod(1 - 2 * special.ndtr(-distances))

@@ -116,6 +116,16 @@ def test_the_pilot_looks_again_where_faces_go_unseen(monkeypatch, face_samples):
     assert (faces > 37) == (face_samples > 1)
 
 
+@pytest.mark.parametrize("same_face", [TUNING.same_face, (0.1, 0.1)])
+def test_flat_faces_that_lean_the_same_way_are_told_apart(monkeypatch, same_face):
+    """As for orthogonal faces. With a fixed limit on the cosine they count as one face and most
+    get no shift, which is the control. Each case has a false alarm chance below 1%."""
+    monkeypatch.setattr(shifts, "TUNING", replace(TUNING, same_face=same_face))
+    made = proposals_for(monkeypatch, "leaning-40", 200, 7)
+    faces = np.median([each.tilted.law.counts[owner] for each, owner in made])
+    assert (faces > 37) == (same_face == TUNING.same_face)
+
+
 def turning_margin(first, second, rest):
     """Depends on the direction of the input, and on another one as the input grows.
 

@@ -165,10 +165,11 @@ def _by_gradients(descents: Descents, owners: Integers, is_rare: Flags) -> dict[
 
 def _smooth(descents: torch.Tensor, cosines: Floats, is_spare: Flags, is_rare: bool) -> Directions:
     """Average each descent with those like it. The descents of one flat face become one."""
-    company = (cosines[:, ~is_spare] > TUNING.same_face).sum(axis=1)
+    same_face = _same_face(cosines) if is_rare else TUNING.same_face[0]
+    company = (cosines[:, ~is_spare] > same_face).sum(axis=1)
     used = np.flatnonzero(~is_spare | (company < TUNING.few_gradients))
     descents, cosines = take(descents, used), cosines[np.ix_(used, used)]
-    likeness = np.where(cosines > TUNING.same_face, cosines, 0) ** TUNING.sharpness[int(is_rare)]
+    likeness = np.where(cosines > same_face, cosines, 0) ** TUNING.sharpness[int(is_rare)]
     # Each row holds the weights of the descents in one mean, which has length 1.
     means = likeness / np.sqrt((likeness @ cosines * likeness).sum(axis=1, keepdims=True))
     # A descent is not asked whether it agrees with its own mean.
@@ -188,6 +189,15 @@ def _smooth(descents: torch.Tensor, cosines: Floats, is_spare: Flags, is_rare: b
     # a flat face gets a share in proportion to the root of its count, and a bent one likewise.
     shares = counts / np.sqrt(reach) if is_rare else counts.astype(float)
     return Directions(vectors, shares, reach, missed)
+
+
+def _same_face(cosines: Floats) -> float:
+    """The cosine of twice the usual angle between a descent and its nearest neighbour.
+
+    The faces of a linear model are flat and lean the same way, while one face of a network bends.
+    """
+    nearest = np.median(np.sort(cosines, axis=1)[:, -2]).clip(0)
+    return float(np.clip(2 * nearest**2 - 1, *TUNING.same_face))
 
 
 def _by_regression(found: Exploration, owners: Integers, keys: Keys) -> dict[int, Directions]:

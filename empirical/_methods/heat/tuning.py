@@ -38,8 +38,9 @@ class Tuning:
     descendants at it. Otherwise one path in the far tail can cost a thousand evaluations."""
     gradients: int = 96
     """Each can become a shift. On the LeNet, a third as many double the cost of a rare hit."""
-    same_face: float = 0.1
-    """Gradients whose cosine is lower than this belong to different faces of the boundary."""
+    same_face: tuple[float, float] = (0.1, 0.9)
+    """Gradients whose cosine is lower than the first value belong to different faces of the
+    boundary. Where hits are rare, that limit rises towards the second as the faces get flatter."""
     rare_levels: int = 3
     """Hits are rare if they take this many levels, and tilted draws then get levels of their own.
     With fewer, those levels raise the cost of τ and make heavy weights more common."""
@@ -99,8 +100,9 @@ class Tuning:
 
     share_with_levels: float = 0.85
     """Tilted draws that have levels of their own spread beyond the shifts, and get this share."""
-    enough_tilted_wrong: float = 0.4
-    """Their levels end where this share of the samples is wrong."""
+    enough_tilted_wrong: float = 0.25
+    """Their levels end where this share of the samples is wrong. At 0.4 a rare hit on the LeNet
+    costs less, but flat faces get a level too, and ψ's intervals there cover only 93%."""
     slope: float = 0.7
     """Over the length of the shifts, this weighs log(q/φ) in the score. At 1 the two parts of the
     score would cancel on a plane."""
