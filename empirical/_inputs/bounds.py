@@ -1,6 +1,6 @@
 """The range to which a model's inputs are clipped."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,13 +35,15 @@ def _or(end: Any, default: float) -> Any:
     return default if end is None else end
 
 
-def fitted_bounds(bounds: Bounds | None, source: Source, shape: Shape) -> Bounds | None:
+def fitted_bounds(
+    bounds: Bounds | None, source: Source, shape: Shape, model_columns: Sequence[str]
+) -> Bounds | None:
     """Two numbers or two flat arrays. The codes of a table's categories are never clipped."""
     if bounds is None or (np.ndim(bounds[0]) == np.ndim(bounds[1]) == 0 and not source.categories):
         return bounds
-    ends = []
+    ends, named = [], source.or_named(model_columns)
     for end, default in zip(bounds, _OPEN, strict=True):
-        values = in_column_order(real_values(end, "bounds"), source, "bounds", default)
+        values = in_column_order(real_values(end, "bounds"), named, "bounds", default)
         if (flat := per_feature(values, source, shape)) is None:
             raise InputError(
                 f"An end of bounds has shape {values.shape}, and a point has shape {shape}. Give "

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from empirical._errors import InputError
-from empirical._inputs.data.source import Source, as_array
+from empirical._inputs.data.source import Source, as_array, places_of
 
 Shape = tuple[int, ...]
 
@@ -38,7 +38,7 @@ def in_column_order(values: Any, source: Source, what: str, fill: float = 0) -> 
     axis = values.ndim - 1
     keys = values.axes[axis]
     if pd.api.types.is_integer_dtype(keys) and not set(map(str, keys)) <= set(names or ()):
-        positions = range(len(names) if names else source.read(np.array([0])).size)
+        positions = range(len(source.given_columns or ()) or source.read(np.array([0])).size)
         if not isinstance(keys, pd.RangeIndex) and keys.isin(positions).all():
             values = values.reindex(positions, axis=axis, fill_value=fill)
         elif not isinstance(keys, pd.RangeIndex):
@@ -49,12 +49,14 @@ def in_column_order(values: Any, source: Source, what: str, fill: float = 0) -> 
     if names is None:
         raise InputError(f"The {what} names columns, and the data have none. Give an array.")
     values = values.rename(str, axis=axis)
-    if unknown := [name for name in values.axes[axis] if name not in names]:
+    keys = values.axes[axis].tolist()
+    spelt = [None if place is None else keys[place] for place in places_of(names, keys)]
+    if unknown := [name for name in keys if name not in spelt]:
         raise InputError(
             f"The {what} names {unknown[0]!r}, which is no column of the data. The columns are "
             f"{', '.join(map(repr, names[:12]))}."
         )
-    return values.reindex(names, axis=axis, fill_value=fill).to_numpy()
+    return values.reindex(spelt, axis=axis, fill_value=fill).to_numpy()
 
 
 def given_shape(source: Source, shape: Shape) -> Shape:

@@ -13,10 +13,11 @@ from empirical._inputs.data.labels import encode_labels, imagenet_numbers, place
 from empirical._inputs.data.source import Source, as_array, listed
 from empirical._inputs.model.adapter import Adapted
 from empirical._inputs.model.classifier import Classifier
-from empirical._inputs.model.outputs import HALF_ADVICE, label_names
+from empirical._inputs.model.outputs import LIKE_A_REGRESSION, label_names, widened
 
 # So many points test the threshold of a single output, at this level of significance.
 _THRESHOLD_POINTS, _THRESHOLD_LEVEL = 128, 0.01
+# A regression on 0 and 1 has at least this share of its values between −½ and 1½.
 _NEAR_SHARE = 0.8
 
 
@@ -153,15 +154,16 @@ def _warn_of_other_order(
 
 
 def warn_of_other_threshold(classifier: Classifier, source: Source, codes: Integers) -> None:
-    """Only the labels can tell a regression on targets of 0 and 1 from a logit."""
+    """Warn if the labels show that a single output is cut at ½, as a regression on them is."""
     rows = evenly_spaced(source.count, _THRESHOLD_POINTS)
-    scores = to_host(classifier.raw_scores(classifier.points(source.points(rows))))[:, 0]
+    scores = to_host(widened(classifier.raw_scores(classifier.points(source.points(rows)))))[:, 0]
     between = codes[rows][(scores > 0) & (scores < 0.5)]
     # A calibrated logit gets over half of those right. One with class weights need not, but its
-    # values spread far beyond 0 and 1.
+    # values usually spread far beyond 0 and 1.
     stays_near = np.mean(np.abs(scores - 0.5) < 1) > _NEAR_SHARE
-    if stays_near and binom.cdf(between.sum(), len(between), 0.5) < _THRESHOLD_LEVEL:
-        warn(f"The labels fit the model's one output better at ½ than at 0. {HALF_ADVICE}")
+    chance = binom.cdf(between.sum(), len(between), 0.5)
+    if stays_near and codes.any() and chance < _THRESHOLD_LEVEL:
+        warn(LIKE_A_REGRESSION)
 
 
 def _warn_of_odd_labels(raw: np.ndarray, accuracy: float, classes: int) -> None:

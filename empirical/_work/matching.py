@@ -26,7 +26,7 @@ from empirical._inputs.data.source import (
 from empirical._inputs.model.adapter import Adapted, ModelOptions, adapt
 from empirical._inputs.model.calling import ShapeMismatchError
 from empirical._inputs.model.classifier import Classifier
-from empirical._inputs.model.fitted import fitted_columns, known_columns
+from empirical._inputs.model.fitted import fitted_columns, known_columns, owner_of
 from empirical._inputs.model.foreign import Decoder, OnnxModel, is_estimator
 from empirical._inputs.model.returned import NoScoresError
 from empirical._inputs.model.trees import (
@@ -43,9 +43,11 @@ def in_fitted_order(source: Source, model: Any) -> Source:
     """A table's columns in the order that the model was fitted on.
 
     Boosted trees may also be given a table that has none of their names, and read it by position.
+    A method such as ``predict`` reads it by position if any name is missing.
     """
-    names = tree_columns(model)
-    is_named = any(place is not None for place in places_of(names, source.columns or ()))
+    names = known_columns(model)
+    found = [place is not None for place in places_of(names, source.columns or ())]
+    is_named = any(found) if owner_of(model) is model else all(found)
     return in_order_of(source, fitted_columns(model) or (names if is_named else None))
 
 
@@ -170,8 +172,8 @@ def _adapt_to(
     for reading in readings:
         sample = _sample_of(reading)
         try:
-            named = reading.or_named(known_columns(model))
-            own = replace(options, bounds=fitted_bounds(options.bounds, named, sample.shape[1:]))
+            bounds = fitted_bounds(options.bounds, reading, sample.shape[1:], known_columns(model))
+            own = replace(options, bounds=bounds)
             adapted = adapt(model, sample, own, partial(_spread_of, reading, sample[0].size))
         except InputError as error:
             failures.append(error)

@@ -100,7 +100,8 @@ class Problem:
     @property
     def columns(self) -> Sequence[str]:
         """The names of a point's coordinates, from the table or else from the model."""
-        return self.source.columns or known_columns(self.model)
+        names = known_columns(self.model)
+        return self.source.columns or (names if len(names) == self.dim else [])
 
     @property
     def quiet_notes(self) -> list[str]:

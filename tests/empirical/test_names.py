@@ -55,7 +55,7 @@ def test_mean_and_std_follow_their_columns():
     [
         ({"std": pd.Series({"c": 4, "b": 3, "a": 2}), "mean": {"c": 0, "b": 0, "a": 0.5}}, 1.5),
         ({"noise": empirical.Noise.scaled({"c": 1, "a": 4})}, 0.5),
-        ({"noise": empirical.Noise.masked(["c", "a"])}, 2),
+        ({"noise": empirical.Noise.masked(["c", "A"])}, 2),
         ({"noise": empirical.Noise.covariance(MOVED.corr() * np.diag([1, 16, 1]))}, 0.5),
         ({"bounds": {"a": (1, None)}}, np.nan),
         ({"bounds": {"c": (1, None)}}, 2),
@@ -64,6 +64,32 @@ def test_mean_and_std_follow_their_columns():
 def test_named_values_reach_an_array_s_columns_by_the_model_s_names(options, exact):
     found = empirical.boundary_distance(threshold_on("a", "abc"), np.full((1, 3), 2.0), **options)
     assert found.table["distance"][0] == pytest.approx(exact, rel=1e-3, nan_ok=True)
+
+
+def test_the_model_s_names_do_not_get_in_the_way_of_positions():
+    model, point = threshold_on("a", "abc"), np.full((1, 3), 2.0)
+    with pytest.raises(InputError, match="4"):
+        empirical.boundary_distance(model, np.ones((2, 4)), bounds=([-9] * 4, [9] * 4))
+    model.feature_names_in_ = np.array(["2", "0", "1"], object)
+    found = empirical.boundary_distance(
+        model, point, noise=empirical.Noise.scaled(pd.Series([4, 1, 1]))
+    )
+    assert found.table["distance"][0] == pytest.approx(0.5, rel=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_a_method_of_a_fitted_model_gets_that_model_s_columns():
+    score = threshold_on("a", "abc").decision_function
+    found = empirical.boundary_distance(score, MOVED[:3])
+    assert found.table["distance"].to_numpy() == pytest.approx(TABLE["a"][:3].abs(), rel=1e-3)
+    assert empirical.compression_eta(threshold_on("a", "cab"), score, MOVED, time=1).mean.value == 0
+
+
+def test_two_names_never_share_a_column():
+    model = threshold_on("a", "abc")
+    model.feature_names_in_ = np.array(["a b", "a_b", "c"], object)
+    with pytest.raises(InputError, match="lack the column 'a b'"):
+        empirical.boundary_distance(model, TABLE[:1].set_axis(["x", "a_b", "c"], axis=1))
 
 
 def test_wrong_points_have_the_model_s_order_and_their_frame_the_table_s():

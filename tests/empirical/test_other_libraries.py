@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import torch
 from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
@@ -206,7 +207,7 @@ def test_a_booster_s_objective_says_what_its_output_means():
 def test_a_second_booster_gets_its_own_columns():
     def booster(names, place):
         model = LightBooster()
-        model.feature_name, model.predict = lambda: names, lambda x: np.asarray(x)[:, place] - 1
+        model.feature_name, model.predict = lambda: names, lambda x: x[:, place] - 1
         return model
 
     first, second = booster(["an_a", "g"], 0), booster(["g", "an a"], 1)
@@ -221,8 +222,10 @@ def test_a_regression_on_zeros_and_ones_is_not_cut_at_zero_in_silence():
     predict = LinearRegression().fit(points, labels).predict
     with pytest.warns(MeasurementWarning, match="fitted as a regression"):
         prepare(predict, points, None, {})
-    with pytest.warns(MeasurementWarning, match="better at ½ than at 0"):
+    with pytest.warns(MeasurementWarning, match="fitted as a regression"):
         prepare(lambda x: predict(x), points, labels, {})
+    with pytest.warns(MeasurementWarning, match="half precision"):
+        prepare(lambda x: x[:, 0].bfloat16(), torch.tensor(points).float(), labels, {})
     assert not prepare(predict, points, labels, {"output": "logits"}).warned
     assert not prepare(lambda x: predict(x) - 0.5, points, labels, {}).warned
     assert not prepare(lambda x: 4 * predict(x) - 1.5, points, labels, {}).warned

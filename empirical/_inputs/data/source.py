@@ -93,8 +93,9 @@ class Source:
         return SPLIT_NOTE.format(split) in self.notes
 
     def or_named(self, names: Sequence[str]) -> "Source":
-        """With these names, such as the model's, for columns that have none of their own."""
-        return replace(self, columns=self.columns or names or None)
+        """With the model's names for columns that have none. Numbers would pass for positions."""
+        are_numbers = all(map(str.isdigit, names))
+        return self if self.columns or are_numbers else replace(self, columns=names)
 
     def as_frame(self, points: np.ndarray) -> pd.DataFrame:
         return decoded(points, self.columns or (), self.categories)
@@ -236,7 +237,12 @@ def places_of(wanted: Sequence[str], names: Sequence[str]) -> list[Any]:
     # LightGBM stores a name with underscores for its spaces.
     loose = {name.replace(" ", "_"): k for name, k in lower.items()} | lower
     keys = ((name, name.strip().lower()) for name in wanted)
-    return [exact.get(name, loose.get(key, loose.get(key.replace(" ", "_")))) for name, key in keys]
+    found = [exact.get(name, loose.get(k, loose.get(k.replace(" ", "_")))) for name, k in keys]
+    taken = {exact[name] for name in wanted if name in exact}
+    return [
+        None if place in taken and name not in exact else place
+        for name, place in zip(wanted, found, strict=True)
+    ]
 
 
 def are_in_place(places: Sequence[int | None]) -> bool:

@@ -25,6 +25,7 @@ from empirical._inputs.model.copies import (
 )
 from empirical._inputs.model.exported import ExportedModel
 from empirical._inputs.model.fidelity import check_copy
+from empirical._inputs.model.fitted import owner_of
 from empirical._inputs.model.foreign import (
     Decoder,
     OnnxModel,
@@ -34,7 +35,7 @@ from empirical._inputs.model.foreign import (
 )
 from empirical._inputs.model.forward import Forward, joined
 from empirical._inputs.model.hub import cautions_for
-from empirical._inputs.model.outputs import HALF_ADVICE, Convention, Output
+from empirical._inputs.model.outputs import LIKE_A_REGRESSION, Convention, Output
 from empirical._inputs.model.probes import Probes
 from empirical._inputs.model.readings import choose_reading, offer_of
 from empirical._inputs.model.trees import Booster, is_booster
@@ -134,7 +135,7 @@ def _adapt_on(
     has_stated_score = classifier.convention.columns == 1 and options.output is not None
     of_hub = cautions_for(model, forward.model_shape, has_stated_score)
     if options.output is None and classifier.convention.is_cut_at_zero and _is_regression(model):
-        warn(f"The model was fitted as a regression, so its threshold is unknown. {HALF_ADVICE}")
+        warn(LIKE_A_REGRESSION)
     for caution in (*offer.cautions, *reading.cautions, *of_hub):
         warn(caution)
     speed_ups = speed_up(classifier, *near)
@@ -148,8 +149,7 @@ def _adapt_on(
 
 def _is_regression(model: Any) -> bool:
     """Whether it is a booster fitted as one, or the ``predict`` of that or of a regressor."""
-    owner = getattr(model, "__self__", model)
-    if is_booster(owner):
+    if is_booster(owner := owner_of(model)):
         return Booster(owner).is_regression
     is_fitted = hasattr(owner, "n_features_in_")
     return is_fitted and not hasattr(owner, "classes_") and model == getattr(owner, "predict", None)

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from inspect import ismethod
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from empirical._inputs.model.trees import members_of, tree_columns
+
+_METHODS = ("predict", "inplace_predict", "predict_proba", "predict_log_proba", "decision_function")
 
 
 def fitted_columns(estimator: Any) -> list[str]:
@@ -17,7 +20,12 @@ def fitted_columns(estimator: Any) -> list[str]:
 
 def known_columns(model: Any) -> list[str]:
     """Those names, or else the ones that its boosted trees keep."""
-    return fitted_columns(model) or tree_columns(model)
+    return fitted_columns(owner := owner_of(model)) or tree_columns(owner)
+
+
+def owner_of(model: Any) -> Any:
+    """The object whose ``predict`` or like method this is, or else the model itself."""
+    return model.__self__ if ismethod(model) and model.__name__ in _METHODS else model
 
 
 def object_columns(model: Any) -> list[str]:

@@ -11,8 +11,9 @@ from empirical._inputs.model.returned import Scores, is_binary
 
 Output = Literal["logits", "probabilities", "log_probabilities", "labels"]
 OUTPUTS = get_args(Output)
-HALF_ADVICE = (
-    "If its targets were 0 and 1, subtract ½ in a function that calls it. Pass output='logits' "
+LIKE_A_REGRESSION = (
+    "The model seems to have been fitted as a regression, so its threshold is unknown. If its "
+    "targets were 0 and 1, subtract ½ in a function that calls it. Pass output='logits' "
     "(--output logits) to confirm a threshold of 0."
 )
 

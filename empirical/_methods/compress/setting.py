@@ -15,8 +15,8 @@ from empirical._inputs.data.source import are_in_place, listed, places_of, warn_
 from empirical._inputs.model.adapter import adapt
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import flush_tiny_weights, private_copy
-from empirical._inputs.model.fitted import known_columns
-from empirical._inputs.model.foreign import Decoder
+from empirical._inputs.model.fitted import fitted_columns, known_columns, owner_of
+from empirical._inputs.model.foreign import Decoder, is_estimator
 from empirical._inputs.model.weight_use import check_parameters_read
 from empirical._work.fingerprint import identity_of
 from empirical._work.runner import Runner
@@ -74,18 +74,20 @@ class Setting(Runner):
 
     def _columns_for(self, other: Any) -> Decoder | None:
         """What gives a second model the columns on which it was fitted."""
-        if not (wanted := known_columns(other)):
+        places = places_of(wanted := known_columns(other), self.problem.columns)
+        # Some columns may only be renamed, and a function around trees may add some of its own.
+        may_fit = len(wanted) == self.problem.dim or not fitted_columns(other)
+        if not wanted or (None in places and are_in_place(places) and may_fit):
             warn_if_reordered(self.problem.source, "The second model")
             return None
-        places = places_of(wanted, self.problem.columns)
-        if None in places and are_in_place(places) and len(wanted) == self.problem.dim:
-            return None  # Some columns were only renamed.
         if None in places:
             raise InputError(
                 f"The second model was fitted on the column {wanted[places.index(None)]!r}, which "
                 "the first model does not get. Give a second model that uses only its columns."
             )
-        return partial(_chosen_columns, places, wanted)
+        # A bare booster takes the codes of its categories only from an array.
+        takes_frame = is_estimator(other) or fitted_columns(owner_of(other))
+        return partial(_chosen_columns, places, wanted if takes_frame else None)
 
     def identity(
         self, other: Any, classifier: Classifier, stored: dict[str, Any] | None
@@ -121,8 +123,8 @@ class Setting(Runner):
         return replace(own, forward=replace(own.forward, model=network))
 
 
-def _chosen_columns(places: list[int], names: list[str], points: np.ndarray) -> pd.DataFrame:
-    return pd.DataFrame(points[:, places], columns=names)
+def _chosen_columns(places: list[int], names: list[str] | None, points: np.ndarray) -> Any:
+    return pd.DataFrame(points[:, places], columns=names) if names else points[:, places]
 
 
 def weighted_layers(network: nn.Module) -> dict[str, nn.Module]:

@@ -43,7 +43,7 @@ class DistanceJob:
     landmarks: Landmarks | None = None
 
     def __call__(self, cohort: Cohort, owners: Integers, scale: Floats) -> dict[int, Row]:
-        cohort.budget -= 1  # `boundary_distance` takes a second look at the point found.
+        cohort.budget -= 1  # This leaves the caller a second look at the point found.
         search = NearestSearch(cohort, scale, self.steps)
         search.run(owners, self.landmarks)
         rows = {owner: _NOT_FOUND for owner in owners.tolist()}

@@ -186,7 +186,7 @@ def _smooth(descents: torch.Tensor, cosines: Floats, is_spare: Flags, is_rare: b
     missed = alone.sum() / TUNING.population
     reach = likeness.mean(axis=1)[kept]
     # The samples crowd in a few directions, and heavy weights arise in the others. So for rare hits
-    # a flat face gets a share in proportion to the root of its count, and a bent one likewise.
+    # the share of a face, which would be in proportion to its reach, follows the root of that.
     shares = counts / np.sqrt(reach) if is_rare else counts.astype(float)
     return Directions(vectors, shares, reach, missed)
 
@@ -194,7 +194,8 @@ def _smooth(descents: torch.Tensor, cosines: Floats, is_spare: Flags, is_rare: b
 def _same_face(cosines: Floats) -> float:
     """The cosine of twice the usual angle between a descent and its nearest neighbour.
 
-    The faces of a linear model are flat and lean the same way, while one face of a network bends.
+    No fixed cosine would do, since two faces of a linear model can be more alike than two parts
+    of one face of a network.
     """
     nearest = np.median(np.sort(cosines, axis=1)[:, -2]).clip(0)
     return float(np.clip(2 * nearest**2 - 1, *TUNING.same_face))

@@ -49,15 +49,15 @@ class Tuning:
     face_samples: int = 384
     """The pilot then takes gradients at this many more samples, to find those faces."""
     few_gradients: int = 6
-    """Where hits are rare, a face with fewer gradients than this gets more from the first level."""
+    """Where hits are rare, a face with fewer gradients than this also uses the spare ones."""
     sharpness: tuple[float, float] = (2.0, 6.0)
     """A gradient is averaged with the others, weighted by their cosines to this power. The second
     value is for rare hits."""
     same_shift: float = 0.98
     """Shifts whose cosine is higher than this are merged."""
     refit_samples: int = 256
-    """Where tilted draws get levels, the shifts are fitted again at the lowest of so many tilted
-    draws. On the LeNet that saves about a quarter of the cost, and a second round no more."""
+    """Where tilted draws get levels, the shifts are fitted again to this many tilted draws. The
+    `gradients` are taken at those with the lowest scores. A further round saved nothing."""
     regression_dim: int = 256
     """Without gradients a direction costs 3n evaluations, which past this n saves nothing."""
     flat_share: float = 0.25
