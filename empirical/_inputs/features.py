@@ -48,8 +48,7 @@ def in_column_order(values: Any, source: Source, what: str, fill: float = 0) -> 
         return values.to_numpy()
     if names is None:
         raise InputError(f"The {what} names columns, and the data have none. Give an array.")
-    values = values.rename(str, axis=axis)
-    keys = values.axes[axis].tolist()
+    values = values.set_axis(keys := list(map(str, keys)), axis=axis)
     spelt = [None if place is None else keys[place] for place in places_of(names, keys)]
     if unknown := [name for name in keys if name not in spelt]:
         raise InputError(

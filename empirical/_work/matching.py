@@ -18,6 +18,7 @@ from empirical._inputs.data.labels import encode_labels
 from empirical._inputs.data.source import (
     LARGEST_DIMENSION,
     Source,
+    are_in_place,
     as_array,
     decoded,
     in_order_of,
@@ -43,11 +44,13 @@ def in_fitted_order(source: Source, model: Any) -> Source:
     """A table's columns in the order that the model was fitted on.
 
     Boosted trees may also be given a table that has none of their names, and read it by position.
-    A method such as ``predict`` reads it by position if any name is missing.
+    So does a method such as ``predict``, if some columns are renamed and the others are in place.
     """
     names = known_columns(model)
-    found = [place is not None for place in places_of(names, source.columns or ())]
-    is_named = any(found) if owner_of(model) is model else all(found)
+    places = places_of(names, source.columns or ())
+    is_named = any(place is not None for place in places)
+    if owner_of(model) is not model and None in places and are_in_place(places):
+        return source
     return in_order_of(source, fitted_columns(model) or (names if is_named else None))
 
 

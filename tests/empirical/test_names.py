@@ -85,6 +85,23 @@ def test_a_method_of_a_fitted_model_gets_that_model_s_columns():
     assert empirical.compression_eta(threshold_on("a", "cab"), score, MOVED, time=1).mean.value == 0
 
 
+def test_a_method_is_refused_a_table_that_is_both_renamed_and_reordered():
+    score = threshold_on("a", "abc").decision_function
+    with pytest.raises(InputError, match="lack the column 'b'"):
+        empirical.boundary_distance(score, MOVED[:3].rename(columns={"b": "x"}))
+
+
+def test_a_user_s_own_method_gets_the_columns_as_they_are():
+    class Wrapper:
+        feature_names_in_ = ("a", "b")
+
+        def predict(self, points):
+            return points[:, 1]
+
+    found = empirical.boundary_distance(Wrapper().predict, MOVED[:3], output="logits")
+    assert found.table["distance"].to_numpy() == pytest.approx(TABLE["a"][:3].abs(), rel=1e-3)
+
+
 def test_two_names_never_share_a_column():
     model = threshold_on("a", "abc")
     model.feature_names_in_ = np.array(["a b", "a_b", "c"], object)

@@ -1,6 +1,7 @@
 """Data that can be read a few points at a time."""
 
 import zlib
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -93,9 +94,9 @@ class Source:
         return SPLIT_NOTE.format(split) in self.notes
 
     def or_named(self, names: Sequence[str]) -> "Source":
-        """With the model's names for columns that have none. Numbers would pass for positions."""
-        are_numbers = all(map(str.isdigit, names))
-        return self if self.columns or are_numbers else replace(self, columns=names)
+        """With these names if the columns have none, unless they could be taken for positions."""
+        like_positions = all(name.isdecimal() and int(name) <= len(names) for name in names)
+        return self if self.columns or like_positions else replace(self, columns=names)
 
     def as_frame(self, points: np.ndarray) -> pd.DataFrame:
         return decoded(points, self.columns or (), self.categories)
@@ -238,9 +239,9 @@ def places_of(wanted: Sequence[str], names: Sequence[str]) -> list[Any]:
     loose = {name.replace(" ", "_"): k for name, k in lower.items()} | lower
     keys = ((name, name.strip().lower()) for name in wanted)
     found = [exact.get(name, loose.get(k, loose.get(k.replace(" ", "_")))) for name, k in keys]
-    taken = {exact[name] for name in wanted if name in exact}
+    claims = Counter(found)
     return [
-        None if place in taken and name not in exact else place
+        place if name in exact or claims[place] == 1 else None
         for name, place in zip(wanted, found, strict=True)
     ]
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from empirical._inputs.model.trees import members_of, tree_columns
 
-_METHODS = ("predict", "inplace_predict", "predict_proba", "predict_log_proba", "decision_function")
+_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost")
 
 
 def fitted_columns(estimator: Any) -> list[str]:
@@ -24,8 +24,12 @@ def known_columns(model: Any) -> list[str]:
 
 
 def owner_of(model: Any) -> Any:
-    """The object whose ``predict`` or like method this is, or else the model itself."""
-    return model.__self__ if ismethod(model) and model.__name__ in _METHODS else model
+    """The fitted object if the model is one of its library's methods, and else the model itself.
+
+    A method that the user wrote may choose its own columns, so its object's names say nothing.
+    """
+    is_known = ismethod(model) and str(model.__module__).partition(".")[0] in _LIBRARIES
+    return model.__self__ if is_known else model
 
 
 def object_columns(model: Any) -> list[str]:
