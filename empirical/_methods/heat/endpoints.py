@@ -9,7 +9,7 @@ from scipy import special
 
 from empirical._engine.arrays import Flags, Floats, Integers, column, take, to_host
 from empirical._engine.devices import with_float64
-from empirical._engine.keys import Keys, child, normals, uniforms
+from empirical._engine.keys import Keys, child, children, normals, uniforms
 from empirical._methods.heat.error_sets import ErrorSets, Samples
 
 SPLITS = 4
@@ -49,6 +49,11 @@ class Mixture:
     def draw(self, owner: Integers, keys: Keys) -> torch.Tensor:
         offsets = normals(child(keys, _NOISE), self.shifts)
         return self.shifted(offsets, owner, self.shares[owner], keys, np.ones(len(owner)))
+
+    def sample(self, errors: ErrorSets, owners: Integers, keys: Keys, count: int) -> Samples:
+        """``count`` independent draws at each of the ``owners``, from the keys of all points."""
+        parent, key = children(keys[owners], count)
+        return errors.sample(owners[parent], parent, key, self.draw(owners[parent], key))
 
     def shifted(
         self, offsets: torch.Tensor, owner: Integers, chances: Floats, keys: Keys, factor: Floats

@@ -104,8 +104,7 @@ def tilted_levels(
     """
     size, owners = TUNING.population, np.flatnonzero(most)
     thresholds, step_sizes = np.full((2, len(most), most.max()), -np.inf)
-    parent, key = children(keys[owners], size)
-    population = errors.sample(owners[parent], parent, key, law.draw(owners[parent], key))
+    population = law.sample(errors, owners, keys, size)
     step_size, lasts = np.full(len(most), TUNING.first_step_size), []
     for level in range(most.max() + 1):
         scores, owner = law.scores(population).reshape(-1, size), population.owner[::size]
@@ -132,8 +131,7 @@ def without_crowding(errors: ErrorSets, branch: Branch, keys: Keys) -> Branch:
     owners = np.flatnonzero(branch.level_counts >= TUNING.long_ladder)
     if not len(owners):
         return branch
-    parent, key = children(keys[owners], TUNING.population)
-    rising = errors.sample(owners[parent], parent, key, branch.law.draw(owners[parent], key))
+    rising = branch.law.sample(errors, owners, keys, TUNING.population)
     levels = branch.levels.copy()
     for level, step_size in zip(levels.T, branch.step_sizes.T, strict=True):
         rising = rising[branch.law.scores(rising) <= level[rising.owner]]

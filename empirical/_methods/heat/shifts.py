@@ -132,8 +132,7 @@ def _explored_descents(found: Exploration, owners: Integers, is_rare: Flags) -> 
 def _shifted_descents(errors: ErrorSets, law: Mixture, owners: Integers, keys: Keys) -> Descents:
     """At those of some fresh draws from the law that have the lowest scores."""
     size = TUNING.refit_samples
-    parent, key = children(keys[owners], size)
-    drawn = errors.sample(owners[parent], parent, key, law.draw(owners[parent], key))
+    drawn = law.sample(errors, owners, keys, size)
     order = law.scores(drawn).reshape(-1, size).argsort(axis=1, kind="stable")
     lowest = order[:, : TUNING.gradients] + size * np.arange(len(owners))[:, None]
     return _descents(errors, drawn[lowest.ravel()], is_spare=False)
