@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from empirical._errors import InputError
-from empirical._runs.comparison import QUANTITIES, points_of, rows_with, same_points
+from empirical._runs.comparison import QUANTITIES, numbered_like, points_of, rows_with, same_points
 from empirical._runs.markup import as_latex, as_markdown
 from empirical._runs.naming import any_run, with_names
 from empirical._runs.result import Measurement
@@ -157,13 +157,14 @@ def _groups(runs: Any) -> dict[str, list[Any]]:
         raise InputError("A comparison needs at least two runs or groups, and no empty group.")
     first_name, (first, *_) = next(iter(groups.items()))
     for name, group in groups.items():
-        for run in group:
+        for place, run in enumerate(group):
             if type(run) is not type(first) or not isinstance(run, Measurement | Survey):
                 raise InputError(
                     f"{name} and {first_name} are not both results of measure, or both of survey. "
                     "Compare runs of one of these kinds."
                 )
-            if not same_points(first, run):
+            group[place] = numbered_like(first, run)
+            if not same_points(first, group[place]):
                 raise InputError(
                     f"{name} does not share its points with {first_name}. Measure the same data, "
                     "with the same labels and indices."
@@ -173,7 +174,7 @@ def _groups(runs: Any) -> dict[str, list[Any]]:
 
 def _what_to_compare(runs: list[Any]) -> tuple[str, list[_Key]]:
     if isinstance(runs[0], Survey):
-        if not (shared := set.intersection(*(set(run.curve["sigma"]) for run in runs))):
+        if not (shared := set.intersection(*(set(_sigmas(run)) for run in runs))):
             raise InputError("The surveys share no σ. Give them the same sigma= (--sigma).")
         return "equal σ", [(name, sigma) for sigma in sorted(shared) for name in CURVES]
     points = [points_of(run) for run in runs]
@@ -188,6 +189,11 @@ def _what_to_compare(runs: list[Any]) -> tuple[str, list[_Key]]:
     if len({run.manifest["dim"] for run in runs}) > 1:  # A radius is σ√n, so it grows with n.
         names = ["deviation" if name == "radius" else name for name in names]
     return at, [(name, np.nan) for name in names]
+
+
+def _sigmas(run: Survey) -> list[float]:
+    """Rounded, so that 3 × 0.1 is 0.3."""
+    return [float(f"{sigma:.12g}") for sigma in run.curve["sigma"]]
 
 
 def _radii(run: Measurement) -> pd.Series:
@@ -217,7 +223,7 @@ def _samples(run: Survey, keys: list[_Key]) -> _Values:
     index = pd.MultiIndex.from_frame(
         run.table[run.table["status"] == Status.OK][["index", "label"]]
     )
-    places = {sigma: k for k, sigma in enumerate(run.curve["sigma"])}
+    places = {sigma: k for k, sigma in enumerate(_sigmas(run))}
     return {
         key: pd.DataFrame(
             {name: each[:, places[key[1]]] for name, each in run._samples.items()}, index

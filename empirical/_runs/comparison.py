@@ -1,5 +1,6 @@
 """Statistics over the points of one run, and between two."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,16 +54,41 @@ def percent(flags: pd.Series) -> Estimate:
     return Estimate(100 * flags.mean(), 100 * low, 100 * high)
 
 
+def numbered_like(first: RunResult, run: Any) -> Any:
+    """The run with the first one's numbers for its labels and target, going by their names."""
+    names, own = first.manifest["classes"], run.manifest["classes"]
+    if not names or not own or own == names:
+        return run
+    names = [*names, *(name for name in own if name not in names)]
+    numbers = {k: names.index(name) for k, name in enumerate(own)}
+    settings = run.manifest["settings"]
+    target = settings.get("target") and sorted(numbers.get(k, k) for k in settings["target"])
+    renumbered = replace(
+        run,
+        table=run.table.assign(label=run.table["label"].map(lambda k: numbers.get(k, k))),
+        manifest=run.manifest | {"classes": names, "settings": settings | {"target": target}},
+    )
+    # Two models may also have other names for the same numbers, such as "0" and "zero".
+    return max(renumbered, run, key=lambda each: _equal_labels(first, each).sum())
+
+
+def _equal_labels(first: RunResult, second: RunResult) -> pd.Series:
+    shared = first.table[["index", "label"]].merge(second.table[["index", "label"]], on="index")
+    return shared["label_x"] == shared["label_y"]
+
+
 def same_points(first: RunResult, second: RunResult) -> bool:
     """Whether equal indices seem to mean equal inputs. Predicted labels may differ now and then."""
     one, other = first.manifest, second.manifest
     digests = {one["data"]["digest"], other["data"]["digest"]} - {None}
-    shared = first.table.merge(second.table, on="index")
-    agree = len(shared) > 1 and (shared["label_x"] == shared["label_y"]).mean() >= 0.7
+    # A digest is of the columns in the model's order, so it says nothing if the orders differ.
+    columns = [list(manifest.get("stays_fixed", ())) for manifest in (one, other)]
+    is_reordered = columns[0] != columns[1] and set(columns[0]) == set(columns[1])
+    agree = len(equal := _equal_labels(first, second)) > 1 and equal.mean() >= 0.7
     # Under noise on a layer, the stored shape is that of the layer.
     is_layer = any((m["settings"].get("noise") or {}).get("kind") == "layer" for m in (one, other))
     fits = is_layer or np.prod(one["point_shape"]) == np.prod(other["point_shape"])
-    return bool(fits and len(digests) < 2 and agree)
+    return bool(fits and (len(digests) < 2 or is_reordered) and agree)
 
 
 def rows_with(

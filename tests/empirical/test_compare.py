@@ -3,11 +3,14 @@
 import io
 from dataclasses import replace
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from scipy import special, stats
+from sklearn.datasets import load_iris
+from sklearn.linear_model import LogisticRegression
 
 import empirical
 import heattheory as ht
@@ -147,6 +150,77 @@ def test_what_cannot_be_compared(run):
     ):
         with pytest.raises(InputError, match=cause):
             empirical.compare(runs)
+
+
+@pytest.mark.parametrize("order", [[0, 1, 3, 2], [3, 0, 1, 2]])
+@pytest.mark.parametrize("target", [None, "c"])
+def test_classes_are_matched_by_name_between_runs(order, target):
+    names, labels = np.array(list("abcd")), np.repeat(np.arange(4), 2)
+
+    def run_of(bias, order):
+        def model(x):
+            return (x + x.new_tensor(bias))[:, order]
+
+        given = {"classes": names[order], "target": target, "volume": 0.1, "rtol": 0.5}
+        return empirical.measure(model, np.eye(4)[labels], names[labels], output="logits", **given)
+
+    bias = [0, 0, -0.5, -0.7]
+    first, second = run_of([0] * 4, [0, 1, 2, 3]), run_of(bias, order)
+    ratios = (second.table.radius / first.table.radius)[first.table.status == "ok"]
+    found = empirical.compare([first, second])
+    row = found.table.set_index("quantity").loc["radius"]
+    assert (row.points, row.ratio) == (len(ratios), pytest.approx(stats.gmean(ratios)))
+    assert "setting of target" not in found.summary()
+    drawn = plots.paired_differences([first, second], "radius").axes[0].collections[0]
+    assert len(drawn.get_offsets()) == len(ratios)
+
+
+def test_other_names_for_the_same_numbers_are_paired_by_number(run):
+    first, second = (
+        replace(run, manifest=run.manifest | {"classes": names})
+        for names in (["no", "yes"], ["nein", "ja"])
+    )
+    assert empirical.compare([first, second]).table.points.max() == len(POINTS)
+
+
+def test_noise_at_each_point_is_judged_over_all_of_a_folder_s_calls(tmp_path):
+    scales = np.linspace(1, 2, POINTS.size).reshape(POINTS.shape)
+
+    def run_at(rows, scales, shift=0.0, out=None):
+        given = {"volume": 0.1, "rtol": 0.3, "output": "logits", "indices": rows, "out": out}
+        noise = empirical.Noise.scaled(scales[rows])
+        return empirical.measure(plane(shift), POINTS[rows], noise=noise, **given)
+
+    for name, own in (("a", scales), ("b", scales * [[0.5], [0.5], [1], [1]])):
+        for rows in ([0, 1], [2, 3]):
+            run_at(rows, own, out=tmp_path / name)
+    folders = [tmp_path / "a", tmp_path / "b"]
+    assert "different arrays of noise" in empirical.compare(folders).summary()
+    at_once = run_at([3, 1, 0, 2], scales, shift=5)
+    assert "so it is more robust" in empirical.compare([folders[0], at_once]).summary()
+
+
+def test_models_that_order_a_file_s_columns_differently_are_compared(cli, tmp_path):
+    table, labels = load_iris(return_X_y=True, as_frame=True)
+    for name, rows in (("same", table), ("other", table + 0.01)):
+        rows.assign(label=labels).to_csv(tmp_path / f"{name}.csv", index=False)
+    for name, columns, data in (("a", list(table), "same"), ("b", sorted(table), "same"),
+                                ("c", list(table), "other")):  # fmt: skip
+        joblib.dump(
+            LogisticRegression(max_iter=999).fit(table[columns], labels), tmp_path / "m.pkl"
+        )
+        flags = "--trust", "--rtol", "0.5", "--points", "0:3", "--out", tmp_path / name
+        assert cli("measure", tmp_path / "m.pkl", tmp_path / f"{data}.csv", *flags)[0] == 0
+    assert cli("compare", tmp_path / "a", tmp_path / "b")[0] == 0
+    assert "does not share its points" in cli("compare", tmp_path / "a", tmp_path / "c")[1]
+
+
+def test_surveys_share_a_sigma_that_differs_only_by_rounding():
+    runs = [
+        empirical.survey(plane(), np.tile(POINTS, (20, 1)), sigma=sigma, output="logits")
+        for sigma in (1.1 * np.array([1, 3]), [1.1, 3.3])
+    ]
+    assert set(empirical.compare(runs).table.sigma) == {1.1, 3.3}
 
 
 def test_groups_from_the_command_line(cli, tmp_path):
