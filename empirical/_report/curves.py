@@ -14,7 +14,7 @@ from empirical._runs.compare import Comparison
 from empirical._runs.comparison import QUANTITIES
 from empirical._runs.naming import Runs, any_run, with_names
 from empirical._runs.status import Status
-from empirical._runs.summary import Estimate
+from empirical._runs.summary import Estimate, target_of
 from empirical._runs.survey import (
     CERTIFIED_MEANING,
     CURVES,
@@ -23,7 +23,6 @@ from empirical._runs.survey import (
     Survey,
     caveats,
     outcomes,
-    target_of,
     units_of,
 )
 from empirical._work.options import one_of
@@ -107,7 +106,7 @@ def _bands(axes: Any, named: Mapping[str, Any], across: str, name: str) -> None:
 def survey_sections(runs: dict[str, Survey]) -> list[Section]:
     findings, blocks = [], list[Block]([Text(SURVEY_MEANING)])
     for name, run in runs.items():
-        last, target = run.curve.iloc[-1], target_of(run)
+        last, target = run.curve.iloc[-1], target_of(run.manifest)
         error = Estimate(*100 * last[["gamma", "gamma_low", "gamma_high"]])
         findings.append(
             f"{name}: noise of deviation {last['sigma']:g} turns {error.brief('.1f')} per cent of "

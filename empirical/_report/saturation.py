@@ -27,7 +27,9 @@ from empirical._runs.summary import (
     caveats,
     count_statuses,
     isoperimetry,
+    median_chances,
     shape_of,
+    target_of,
 )
 
 _Named = dict[str, Measurement]
@@ -83,20 +85,21 @@ def _overview(runs: _Named) -> Section:
             counts = count_statuses(run.table, run.manifest)
             findings.append(f"{name} has no point with a saturation. It has {counts}")
             continue
-        sigma, gamma = np.sqrt(rows["time"].median()), rows["gamma"].median()
+        time, gamma = median_chances(run.table, run.manifest)[["time", "gamma"]]
         points = f"{len(rows):,} of {run.manifest['point_count']:,}"
         ratio = over_flat(rows).allowing_for_bias().brief(".3f")
-        table.append((name, points, float(f"{sigma:.3g}"), f"{gamma:.2%}", ratio))
+        table.append((name, points, float(f"{time**0.5:.3g}"), f"{gamma:.2%}", ratio))
         findings.append(f"The saturation of {name} is {against_flat(rows)}.")
         if "bending" in rows and rows["bending"].notna().any():
             findings += [f"{name}: {sentence}" for sentence in shape_of(rows)]
         else:
             cautions |= dict.fromkeys(shape_of(rows))
-        findings += [
-            f"{name}: {sentence}" for sentence in (*isoperimetry(run.table), *caveats(run.table))
-        ]
+        remarks = *isoperimetry(run.table), *caveats(run.table, run.manifest)
+        findings += [f"{name}: {sentence}" for sentence in remarks]
     columns = ["model", "points measured", "noise", "error under it", "saturation over flat"]
-    lead = [Table(pd.DataFrame(table, columns=columns), _LEAD)] if table else []
+    has_target = any(target_of(run.manifest) for run in runs.values())
+    caption = _LEAD + " Where a run has a target, only a change to it is an error." * has_target
+    lead = [Table(pd.DataFrame(table, columns=columns), caption)] if table else []
     counts = " ".join(
         f"{name} has {count_statuses(r.table, r.manifest)}" for name, r in runs.items()
     )
@@ -219,6 +222,7 @@ def _settings(runs: _Named) -> Section:
         values = {"model": manifest["model"]["name"], "data": manifest["data"]["name"]}
         values |= {key: manifest[key] for key in ("point_shape", "units", "device")}
         values |= manifest["settings"] | manifest["versions"]
+        values["target"] = target_of(manifest) or None
         values["notes"] = " ".join(manifest["notes"]) or None
         return {key: str(value) for key, value in values.items() if value is not None}
 

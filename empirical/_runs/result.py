@@ -10,9 +10,14 @@ import numpy as np
 import pandas as pd
 from pandas.io.common import infer_compression
 
+from empirical._errors import InputError, warn
 from empirical._runs.schema import NORMAL_ARRAYS
-from empirical._runs.summary import summarise
+from empirical._runs.summary import class_name, summarise
 from empirical._store.files import write_whole
+from empirical._store.folder import MANIFEST
+
+_RUN_FILES = (MANIFEST, "rows.parquet")
+_OTHER_FORMATS = (".parquet", ".json", ".tsv", ".xlsx", ".tex", ".npz")
 
 
 class RunResult:
@@ -33,10 +38,7 @@ class RunResult:
 
     def class_name(self, number: float) -> str:
         """The name of a value of ``label`` or ``rival``; its number if it has none."""
-        names = self.manifest["classes"] or []
-        if np.isnan(number):
-            return ""
-        return str(names[int(number)] if 0 <= number < len(names) else int(number))
+        return "" if np.isnan(number) else class_name(self.manifest, int(number))
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write the table, with the names of the classes if they have any."""
@@ -47,6 +49,12 @@ class RunResult:
         if hasattr(path, "write"):
             return table.to_csv(path, index=False)
         target = Path(path).expanduser()
+        if target.name in _RUN_FILES and target.with_name(MANIFEST).is_file():
+            raise InputError(
+                f"{target} is one of a run's own files. Choose a name such as rows.csv."
+            )
+        if target.suffix.lower() in _OTHER_FORMATS:
+            warn(f"{target} will hold CSV, whatever its name suggests. End the name in .csv.")
         # pandas sees only the scratch file, so it is told what a name such as rows.csv.gz asks for.
         packing = {"method": infer_compression(target, "infer")}
         if packing["method"] in ("zip", "tar"):

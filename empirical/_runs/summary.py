@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from empirical._runs.flat import flat_slope, saturation_exponent, step_factor
-from empirical._runs.status import OVERESTIMATED, UNTRUSTED, Status
+from empirical._runs.status import OVERESTIMATED, OWN_TARGET, UNTRUSTED, Status
 from heattheory._numerics.sampling import clopper_pearson
 
 # Below this dimension τ hardly responds to bending, and can respond with the opposite sign.
@@ -23,6 +23,9 @@ SEARCHED = (Status.OK, Status.NO_BOUNDARY)
 _OWN_BIAS = 0.01
 # An isoperimetric saturation is at most 1, and a good search adds up to this much to a plane's.
 _HIGHEST_SATURATION = 1.02
+# As γ nears ½, that saturation divides by almost 0. One with a larger relative error is left out
+# of a mean, which it could otherwise decide alone.
+_MOST_SATURATION_ERROR = 0.25
 
 
 class Estimate(NamedTuple):
@@ -50,6 +53,39 @@ class Estimate(NamedTuple):
 def measured(table: pd.DataFrame) -> pd.DataFrame:
     """The rows that have a τ."""
     return table[table["status"].isin([Status.OK, Status.BUDGET_SPENT]) & (table["tau"] > 0)]
+
+
+def without_boundary(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows at which the error set was looked for, and too little of it was found."""
+    return table[(table["status"] == Status.NO_BOUNDARY) & (table["reason"] != OWN_TARGET)]
+
+
+def median_chances(table: pd.DataFrame, manifest: dict[str, Any]) -> pd.Series:
+    """The median radius, time, ψ, γ and μ.
+
+    At a given radius the rows with nothing wrong in the ball count too. Without them, a more
+    robust model would be judged by its weakest points alone.
+    """
+    rows = measured(table)
+    if manifest["settings"]["volume"] is None:
+        rows = pd.concat([rows, without_boundary(table).fillna({"psi": 0, "gamma": 0, "mu": 0})])
+    return rows[["radius", "time", "psi", "gamma", "mu"]].median()
+
+
+def class_name(manifest: dict[str, Any], number: int) -> str:
+    names = manifest["classes"] or []
+    return str(names[number] if 0 <= number < len(names) else number)
+
+
+def target_of(manifest: dict[str, Any]) -> str:
+    """The classes that count as wrong, such as "class 2 or 7". It is empty if all of them do."""
+    names = " or ".join(class_name(manifest, k) for k in manifest["settings"]["target"] or ())
+    return names and f"class {names}"
+
+
+def target_caveat(manifest: dict[str, Any]) -> Iterator[str]:
+    if target := target_of(manifest):
+        yield f"Only a change to the target, {target}, counts as wrong."
 
 
 def dimensions(rows: pd.DataFrame) -> pd.Series:
@@ -113,7 +149,8 @@ def summarise(table: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
             "No point has a τ.",
             *(f"Reason: {r}." for r in table["reason"].unique()[:3]),
         ]
-    medians = rows[["radius", "time", "psi", "mu", "tau", "tau_flat", "evaluations"]].median()
+    medians = dict(rows[["tau", "tau_flat", "evaluations"]].median())
+    medians.update(median_chances(table, manifest))
     lines.append(
         f"Medians: radius {medians['radius']:.3g}, ψ {medians['psi']:.3g}, μ {medians['mu']:.3g}, "
         f"τ {medians['tau']:.3g} (flat: {medians['tau_flat']:.3g}), "
@@ -121,23 +158,25 @@ def summarise(table: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
     )
     if (volume := manifest["settings"]["volume"]) and not manifest["settings"].get("noise"):
         lines.append(
-            f"The radius is that of the ball of which about {100 * volume:g}% is wrong, so a "
-            "larger one means a more robust model. It matches noise with a deviation of "
-            f"σ = {medians['time'] ** 0.5:.3g} in each coordinate."
+            f"The radius is that of the ball of which about {100 * volume:g}% is "
+            f"{target_of(manifest) or 'wrong'}, so a larger one means a more robust model. It "
+            f"matches noise with a deviation of σ = {medians['time'] ** 0.5:.3g} in each "
+            "coordinate."
         )
     lines += [
         f"τ is {against_flat(rows)}.",
         _point_by_point(rows),
         *shape_of(rows),
         *isoperimetry(table),
-        *caveats(table),
+        *caveats(table, manifest),
     ]
     if (grids := rows["steps"].dropna()).size:
         lines.append(
             f"At {len(grids):,} of these points ψ is for a walk of {grids.iloc[0]:.0f} steps, "
             "which reads low; they are compared with a flat boundary seen at the same steps."
         )
-    unfinished = sorted({*table["status"]} - {Status.OK, Status.MISCLASSIFIED})
+    statuses = table["status"][table["reason"] != OWN_TARGET]
+    unfinished = sorted({*statuses} - {Status.OK, Status.MISCLASSIFIED})
     lines += [f"For {status}: {Status(status).remedy}" for status in unfinished]
     return [*lines, f"Lengths are in {manifest['units']}."]
 
@@ -146,17 +185,22 @@ def mean_saturation(rows: pd.DataFrame) -> Estimate | None:
     """The mean isoperimetric saturation, if any row has one."""
     if "isoperimetric_saturation" not in rows:
         return None
-    rows = rows.dropna(subset="isoperimetric_saturation")
-    errors = rows["isoperimetric_saturation_se"]
-    return mean_of(rows["isoperimetric_saturation"], errors) if len(rows) else None
+    values, errors = rows["isoperimetric_saturation"], rows["isoperimetric_saturation_se"]
+    is_known = errors <= _MOST_SATURATION_ERROR * values
+    return mean_of(values[is_known], errors[is_known]) if is_known.any() else None
 
 
-def caveats(table: pd.DataFrame) -> Iterator[str]:
+def caveats(table: pd.DataFrame, manifest: dict[str, Any]) -> Iterator[str]:
     """What a reader of the averages has to be told."""
-    if count := (table["status"] == Status.NO_BOUNDARY).sum():
+    yield from target_caveat(manifest)
+    if count := (table["reason"] == OWN_TARGET).sum():
+        yield f"The target is the label of {count:,} of the points, so they are left out."
+    if count := len(without_boundary(table)):
+        searched = manifest["settings"]["volume"] is not None
+        values = "Apart from any distance, these values" if searched else "The saturation's values"
         yield (
-            f"Apart from any distance, these values leave out {count:,} of {len(table):,} points, "
-            "which have the status no_boundary. Such points are often the most robust."
+            f"{values} leave out {count:,} of {len(table):,} points, which have the status "
+            "no_boundary. Such points are often the most robust."
         )
     if count := measured(table)["reason"].str.contains(UNTRUSTED).sum():
         yield (

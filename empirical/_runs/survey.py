@@ -12,7 +12,7 @@ from empirical._runs.compression import as_text
 from empirical._runs.flat import BARRIER_SHIFT
 from empirical._runs.result import RunResult
 from empirical._runs.status import Status
-from empirical._runs.summary import count_statuses, exact_interval
+from empirical._runs.summary import count_statuses, exact_interval, target_caveat
 
 # With fewer hits, the spread of their values is too uncertain to give ψ/2γ an interval.
 FEWEST_HITS = 10
@@ -104,16 +104,9 @@ def units_of(run: _Curves) -> str:
     return f"Lengths are in {run.manifest['units']}."
 
 
-def target_of(survey: Survey) -> str:
-    """The classes that count as wrong, such as "class 2 or 7". It is empty if all of them do."""
-    names = " or ".join(map(survey.class_name, survey.manifest["settings"]["target"] or ()))
-    return names and f"class {names}"
-
-
 def caveats(survey: Survey) -> Iterator[str]:
     """What a reader of the curves has to be told."""
-    if target := target_of(survey):
-        yield f"Only a change to the target, {target}, counts as wrong."
+    yield from target_caveat(survey.manifest)
     if survey.table["status"].isin(_UNFINISHED).any():
         yield (
             "The means leave out the unfinished points, so they may be far too low or too high. "

@@ -91,8 +91,9 @@ def first_pass(
             raise InputError(source.flaw(row) if source.flaw else plain)
         if bounds and (outside := ((points < bounds[0]) | (points > bounds[1])).any(axis=1)).any():
             warn(
-                f"Row {indices[positions[outside.argmax()]]} lies outside the bounds and is "
-                "clipped. Bounds are in the units of the inputs."
+                f"Row {indices[positions[outside.argmax()]]} lies outside the bounds. The model "
+                "sees it clipped, but its paths start where it lies. Bounds are in the units of "
+                "the inputs."
             )
         batch = classifier.points(points)
         predictions += (

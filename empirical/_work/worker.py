@@ -17,7 +17,7 @@ from empirical._engine.keys import Keys, point_keys
 from empirical._engine.rows import BUDGET_SPENT, NOT_FINITE, Row
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.shortcuts import take_shortcut
-from empirical._runs.status import Status
+from empirical._runs.status import OWN_TARGET, Status
 
 
 class CohortJob(Protocol):
@@ -162,7 +162,7 @@ class CohortWorker:
     def _unmeasurable(self, item: Item, margin: float, rival: int) -> Row | None:
         """The row of a point at which there is nothing to measure."""
         if item.correct and self.classifier.target == (item.label,):
-            return Status.NO_BOUNDARY.because("the only target is the point's own label")
+            return Status.NO_BOUNDARY.because(OWN_TARGET)
         if (item.correct and margin > 0) or self.job.misclassified is None:
             return None
         reason = "the model gets the point itself wrong" if margin else "two classes tie"
