@@ -90,6 +90,17 @@ def plain_loop_rate(model: Any, images: Any, device: str) -> float:
     return max(rates)
 
 
+def median_saving(savings: Any, stated: Any, seeds: int) -> np.ndarray:
+    """The median of the images' savings, and the ends of its 95% interval.
+
+    Noisy variances raise that median by several per cent. To find by how much, the same noise is
+    put on the ``stated`` savings, which come from the error bars and have little of their own.
+    """
+    noise = np.random.default_rng(0).chisquare(seeds - 1, (10_000, len(stated))) / (seeds - 1)
+    excess = np.median(np.asarray(stated) / noise, axis=1) / np.median(stated)
+    return np.median(savings) / np.quantile(excess, [0.5, 0.975, 0.025])
+
+
 def compare(name: str, count: int, seeds: int, folder: Folder) -> None:
     """On the first ``count`` test images that the network gets right."""
     model, images, labels = load_case(name, 2 * count)
@@ -111,12 +122,14 @@ def compare(name: str, count: int, seeds: int, folder: Folder) -> None:
     means, variances = each[["psi", "mu", "evaluations", "stated"]].mean(), each["log_tau"].var()
     published = binomial_variance(means["psi"], means["mu"], dim) * PUBLISHED_EVALUATIONS
     price = padding * means["evaluations"] / published
-    # The mean of the relative costs is unbiased, which the mean or median of the savings is not.
-    saving, freedom = 1 / (price * variances).mean(), count * (seeds - 1)
+    savings = 1 / (price * variances)
+    # The mean of the relative costs is unbiased, which the mean of the savings is not.
+    saving, freedom = stats.hmean(savings), count * (seeds - 1)
     # A few costly images can make up most of that mean, so its freedom is Satterthwaite's.
     stated_costs = price * means["stated"]
     effective = (seeds - 1) * stated_costs.sum() ** 2 / (stated_costs**2).sum()
     low, high = saving * np.array(stats.chi2.interval(0.95, effective)) / effective
+    median = median_saving(savings, 1 / stated_costs, seeds)
     search = searched["search"].sum() / means["evaluations"].sum()
     rate, as_loaded = sent / seconds, plain_loop_rate(model, images, device)
     for parameter in model.parameters():
@@ -126,9 +139,10 @@ def compare(name: str, count: int, seeds: int, folder: Folder) -> None:
         f"{name}: {count} images × {seeds} seeds on {device}, {torch.get_num_threads()} thread(s); "
         f"{table['status'].value_counts().to_dict()}\n"
         f"  evaluations a point, median  {table['evaluations'].median():,.0f}\n"
-        f"  saving, across seeds         {saving:,.0f}× ({low:,.0f} to {high:,.0f})\n"
-        f"  saving, by its own errors    {1 / stated_costs.mean():,.0f}×\n"
-        f"  the same, at each image      {(1 / stated_costs).round().tolist()}\n"
+        f"  saving, harmonic mean        {saving:,.0f}× ({low:,.0f} to {high:,.0f})\n"
+        f"  saving, median               {median[0]:,.0f}× ({median[1]:,.0f} to {median[2]:,.0f})\n"
+        f"  saving, at each image        {savings.round().tolist()}\n"
+        f"  mean, by its own errors      {1 / stated_costs.mean():,.0f}×\n"
         f"  spread over stated error     {(variances / means['stated']).mean() ** 0.5:.3f} "
         f"± {(2 * freedom) ** -0.5:.3f}\n"
         f"  radius search adds           {search:.1%}\n"
