@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import fft
 
-from empirical._engine.arrays import Flags, Floats, Integers, blocks, evenly_spaced
+from empirical._engine.arrays import Flags, Floats, blocks, evenly_spaced
 from empirical._engine.bases import Axes, Basis, Cosines, Span
 from empirical._errors import InputError, warn
 from empirical._inputs.data.objects import as_source
@@ -60,10 +60,10 @@ class FittedNoise:
         """Of the values that belong to this point alone."""
         return _digest(self._own(position)).encode() if self.is_per_point else b""
 
-    def by_index(self, indices: Integers) -> dict[int, np.ndarray]:
-        """Each point's own values, if the points have any."""
-        has_own = self.is_per_point and self.values is not None
-        return {index: self._own(k) for k, index in enumerate(indices.tolist())} if has_own else {}
+    @property
+    def digest_of_all(self) -> str | None:
+        """Of all the points' own values, if they have any."""
+        return _digest(self.values) if self.is_per_point and self.values is not None else None
 
     def _own(self, position: int) -> np.ndarray:
         assert self.values is not None
@@ -101,12 +101,6 @@ def fit_noise(
     if values is not None:
         record["values"] = "one set a point" if is_per_point else _digest(values)
     return FittedNoise(build, values, is_per_point, free, record)
-
-
-def digest_of_all(by_index: dict[int, np.ndarray]) -> str | None:
-    """Of the points' own values, in whatever order or in however many calls they were given."""
-    values = [by_index[index].ravel() for index in sorted(by_index)]
-    return _digest(np.concatenate(values)) if values else None
 
 
 def _digest(values: np.ndarray) -> str:

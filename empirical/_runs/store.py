@@ -82,16 +82,6 @@ class RunFolder(Folder):
     def read_pictures(self) -> Pictures:
         return self.load(PICTURES) if self.has(PICTURES) else {}
 
-    def read_own_noise(self) -> dict[int, Any]:
-        """The noise's values by index, from all the calls that gave each point its own."""
-        calls = [self.load(file.name) for file in sorted(self.path.glob("noise-*.npz"))]
-        return {
-            int(k): v for call in calls for k, v in zip(call["index"], call["values"], strict=True)
-        }
-
-    def update_manifest(self, news: dict[str, Any]) -> None:
-        self.write_manifest((self.read_manifest() or {}) | news)
-
     def _parts(self) -> list[Path]:
         try:
             return sorted((self.path / _PARTS).glob("*.parquet"))

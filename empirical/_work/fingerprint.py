@@ -15,7 +15,6 @@ from empirical._inputs.bounds import bounds_record
 from empirical._inputs.features import given_shape
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.foreign import ScikitModel
-from empirical._inputs.noise_fit import digest_of_all
 from empirical._store.identity import FIRST_CLASSES
 from empirical._work.problem import Problem
 from heattheory._version import VERSION
@@ -176,7 +175,7 @@ def describe_run(
         "point_count": problem.source.count,
         "features": list(problem.source.given_columns or problem.source.columns or ()) or None,
         "stays_fixed": {name: name in source.categories for name in source.columns or ()},
-        "noise_digest": problem.noise and digest_of_all(problem.noise.by_index(problem.indices)),
+        "noise_digest": problem.noise and problem.noise.digest_of_all,
         "noise_shape": list(
             problem.layer_shape or given_shape(problem.source, problem.point_shape)
         ),

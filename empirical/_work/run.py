@@ -16,7 +16,6 @@ from empirical._engine.arrays import Integers, blocks
 from empirical._engine.cohort import Cohort
 from empirical._engine.keys import point_keys
 from empirical._engine.rows import Row
-from empirical._inputs.noise_fit import digest_of_all
 from empirical._runs.schema import CERTIFICATES, ESTIMATOR, RowFormat, as_table
 from empirical._runs.store import FORMAT_VERSION, RunFolder, check_same_run
 from empirical._work.fingerprint import describe_run, points_digest
@@ -128,7 +127,7 @@ class Run:
                 for finished in self._rows(left, executor, progress):
                     folder.append(finished)
                     if news := {k: v for k, v in self.manifest.items() if v != written.get(k)}:
-                        folder.update_manifest(news)
+                        folder.write_manifest((folder.read_manifest() or {}) | news)
                         written |= news
                 folder.merge()
                 rows = folder.read_rows()
@@ -140,8 +139,6 @@ class Run:
             if noise.is_per_point:
                 name = f"noise-{points_digest(self.problem, self.problem.indices)[:12]}.npz"
                 folder.save(name, {"values": noise.values, "index": self.problem.indices})
-                every = folder.read_own_noise() | noise.by_index(self.problem.indices)
-                folder.update_manifest({"noise_digest": digest_of_all(every)})
             elif not folder.has("noise.npz"):
                 folder.save("noise.npz", {"values": noise.values})
 

@@ -1,5 +1,7 @@
 """Random numbers, memory and batches: none of them may change a result."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -42,10 +44,12 @@ def assert_same(table, expected):
     assert list(table["evaluations"]) == list(expected["evaluations"])
 
 
-def test_memory_limit_and_batch_size_leave_a_result_as_it_was(network, monkeypatch):
+@pytest.mark.parametrize("given", [{}, {"volume": 1e-4}])
+def test_memory_limit_and_batch_size_leave_a_result_as_it_was(network, monkeypatch, given):
+    network = partial(network, **given)
     expected = network(batch_size=256)
     assert_same(network(batch_size=128), expected)
-    # The second limit holds one point and 170 rows, so that every stage is cut into blocks.
+    # The second limit holds one point and under 300 rows, so that every stage is cut into blocks.
     for limit in (memory.LIMITS["cpu"] // 2, 2**17):
         monkeypatch.setitem(memory.LIMITS, "cpu", limit)
         assert_same(network(batch_size=256, device="cpu"), expected)

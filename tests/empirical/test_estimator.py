@@ -245,6 +245,7 @@ def test_radius_search_finds_the_volume_at_any_scale(dim, volume, distance):
     true_volumes = flat.relative_volume(table["radius"].to_numpy())
     assert 0.67 < np.median(true_volumes) / volume < 1.5
     assert (table["tau_se"] <= 0.05 * table["tau"]).all()
+    assert (table[["psi_se", "mu_se"]].to_numpy() <= 4 * 0.05 * table[["psi", "mu"]]).all(axis=None)
     np.testing.assert_allclose(
         table["tau_flat"], ht.flat_saturation(dim=dim, volume=table["mu"].values)
     )

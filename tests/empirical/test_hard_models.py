@@ -13,6 +13,10 @@ import heattheory as ht
 from empirical._methods.heat import jobs
 from empirical._methods.heat.endpoints import Branch
 from empirical._methods.heat.policy import GuidedPolicy
+from empirical._methods.heat.results import heat_row
+from empirical._methods.heat.sampling import HeatEstimates
+from empirical._methods.heat.stopping import Ending
+from empirical._methods.heat.tally import Quantity, Tally
 
 
 def two_classes(margin):
@@ -102,7 +106,10 @@ def test_a_margin_that_jumps_is_measured_on_a_stated_walk(margin, walls):
     assert abs(pooled_z(table, 1 - (1 - one_wall) ** walls)) < 4
 
 
-def test_a_guess_that_the_audit_contradicts_twice_is_reported(monkeypatch):
+@pytest.mark.parametrize(
+    ("given", "status"), [({}, "ok"), ({"rtol": 0.002, "max_evaluations": 60_000}, "budget_spent")]
+)
+def test_a_guess_that_the_audit_contradicts_twice_is_reported(monkeypatch, given, status):
     guess = GuidedPolicy._guess
 
     def overconfident(policy, *state):
@@ -112,9 +119,9 @@ def test_a_guess_that_the_audit_contradicts_twice_is_reported(monkeypatch):
 
     def measure():
         model = two_classes(lambda x: 2 - x[:, 0])
-        return empirical.measure(model, *at_origins(2, 64), radius=8.0)
+        return empirical.measure(model, *at_origins(2, 64), radius=8.0, **given)
 
-    assert (measure().table["status"] == "ok").all()
+    assert (measure().table["status"] == status).all()
     monkeypatch.setattr(GuidedPolicy, "_guess", overconfident)
     result = measure()
     assert (result.table["status"] == "unreliable").all()
@@ -127,6 +134,15 @@ def test_a_budget_spent_on_few_hits_says_that_the_errors_cannot_be_trusted():
     assert (found.table["status"] == "budget_spent").all()
     assert found.table["reason"].str.contains("cannot be trusted").all()
     assert "Any verdict on τ may therefore be wrong" in found.summary()
+
+
+@pytest.mark.parametrize(("heaviest", "is_trusted"), [(1, True), (100, False)])
+def test_a_budget_that_ends_on_a_heavy_weight_says_so(heaviest, is_trusted):
+    tally, values = Tally(1), np.zeros((1000, len(Quantity)))
+    values[:200, Quantity.PSI] = [heaviest] + [1] * 199
+    tally.add(np.zeros(1000, int), values, np.array([[0, 1, 1.0]]))
+    found = HeatEstimates(tally, np.zeros(1, int), np.array([Ending.OPEN]), np.ones(1))
+    assert ("heavy weights dominate" not in heat_row(found, 0, False)["reason"]) == is_trusted
 
 
 def test_a_search_for_the_radius_that_is_cut_short_gives_none():

@@ -31,6 +31,8 @@ def heat_row(found: HeatEstimates, owner: int, on_own_grid: bool) -> Row:
         return row | _UNRESOLVED
     psi, gamma = (tally.mean(each)[owner] for each in (Quantity.PSI, Quantity.GAMMA))
     hits, upper = tally.effective_hits(Quantity.PSI)[owner], found.psi_upper[owner]
+    if psi <= 0 and ending == Ending.CONTRADICTED:
+        return row | _CONTRADICTED
     if psi <= 0 or (ending == Ending.NEGLIGIBLE and hits < TUNING.hits_to_learn):
         status = Status.BUDGET_SPENT if ending == Ending.OPEN else Status.NO_BOUNDARY
         seen = "no path hit" if psi <= 0 else "too few paths hit for an estimate"
@@ -70,7 +72,7 @@ def saturation_row(
             f"has μ = {mu:.2g}; pass another volume, or a radius"
         )
         return Status.NO_BOUNDARY.because(reason)
-    if "psi" not in row:
+    if "psi" not in row or (ending == Ending.CONTRADICTED and not mu > 0):
         return row
     if not mu > 0:
         status = Status.BUDGET_SPENT if ending == Ending.OPEN else Status.NO_BOUNDARY

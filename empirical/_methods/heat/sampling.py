@@ -52,6 +52,7 @@ def estimate_heat(
         affordable = (cohort.budget - cohort.evaluations) / (TUNING.price_margin * price)
         is_open &= (ending == Ending.OPEN) & cohort.running & (affordable >= _SMALLEST_WAVE)
         if not is_open.any():
+            ending[(ending == Ending.OPEN) & policy.audit.contradicted] = Ending.CONTRADICTED
             return HeatEstimates(tally, policy.steps, ending, psi_upper(tally), policy)
         sizes = np.minimum(np.minimum(wanted - tally.count, affordable), _LARGEST_WAVE)
         sizes = sizes.astype(np.int64) * is_open

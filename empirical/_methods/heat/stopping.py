@@ -57,7 +57,7 @@ def judge(tally: Tally, plan: Plan, goal: Goal) -> tuple[Floats, Integers]:
     endings = {
         Ending.UNRESOLVED: too_thin,
         Ending.OTHER_VOLUME: is_other_volume(tally, goal.volume),
-        Ending.CONTRADICTED: (shortfall <= 1) & plan.policy.audit.contradicted,
+        Ending.CONTRADICTED: ((shortfall <= 1) | negligible) & plan.policy.audit.contradicted,
         Ending.REACHED: shortfall <= 1,
         Ending.NEGLIGIBLE: negligible | (plan.is_constant & (psi == 0)),
     }

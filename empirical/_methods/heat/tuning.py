@@ -1,4 +1,4 @@
-"""The constants of the estimator.
+"""The tuned constants of the estimator. One that serves a single step stands beside that step.
 
 Only ``plateau_steps`` changes what is estimated. The others change the cost and the error bars.
 """
@@ -104,8 +104,8 @@ class Tuning:
     """Their levels end where this share of the samples is wrong. At 0.4 a rare hit on the LeNet
     costs less, but flat faces get a level too, and ψ's intervals there cover only 93%."""
     slope: float = 0.7
-    """Over the length of the shifts, this weighs log(q/φ) in the score. At 1 the two parts of the
-    score would cancel on a plane."""
+    """The score is the margin plus this times log(q/φ), divided by the shifts' mean length. At 1
+    the two parts of the score would cancel on a plane."""
     family_growth: float = 0.5
     """After L levels, a family's wrong endpoints are worth about (1 + this × L)² times fewer
     independent ones."""
