@@ -10,7 +10,6 @@ new folder after a change to the estimator.
 
 import argparse
 import tempfile
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -24,7 +23,7 @@ from scipy import stats
 
 import empirical
 import heattheory as ht
-from benchmarks.nets import load_case, peak_memory
+from benchmarks.nets import load_case
 from empirical._engine.keys import point_keys
 from empirical._inputs.model.classifier import Usage
 from empirical._methods.heat import jobs
@@ -43,23 +42,21 @@ def binomial_variance(psi: Any, mu: Any, dim: int, walks: int = PUBLISHED_WALKS)
 
 
 def at_radii(model: Any, images: Any, labels: Any, radii: Any, repeat: int) -> pd.DataFrame:
-    """One more row for each image. The added columns hold equal shares of the run's totals."""
-    usage, seconds, groups = Usage(), [], CohortWorker.groups
+    """One more row for each image. ``sent`` is an equal share of the inputs, padding included."""
+    usage, groups = Usage(), CohortWorker.groups
 
-    def timed_groups(worker: CohortWorker, items: Any) -> Iterator[Any]:
-        worker.classifier.usage, started = usage, time.perf_counter()
-        yield from groups(worker, items)
-        seconds.append(time.perf_counter() - started)
+    def counted_groups(worker: CohortWorker, items: Any) -> Iterator[Any]:
+        worker.classifier.usage = usage
+        return groups(worker, items)
 
     # Each repeat of an image has its own index, and so its own random numbers.
     count = len(images)
     indices = repeat * count + np.arange(count)
-    with mock.patch.object(CohortWorker, "groups", timed_groups):
+    with mock.patch.object(CohortWorker, "groups", counted_groups):
         table = empirical.measure(
             model, images, labels, radius=radii, indices=indices, seed=1
         ).table
-    totals = {"sent": usage.rows, "seconds": sum(seconds), "seconds_in_model": usage.seconds}
-    return table.assign(**{name: total / count for name, total in totals.items()})
+    return table.assign(sent=usage.rows / count)
 
 
 def with_search(model: Any, images: Any, labels: Any) -> pd.DataFrame:
@@ -75,23 +72,8 @@ def with_search(model: Any, images: Any, labels: Any) -> pd.DataFrame:
     return table.assign(search=[before.get(k, 0) for k in point_keys(0, list(table["index"]))])
 
 
-def plain_loop_rate(model: Any, images: Any, device: str) -> float:
-    """Inputs a second through the model as given, at the best of three batch sizes."""
-    model, rates = model.to(device), []
-    for size in (16, 64, 256):
-        batch = torch.as_tensor(images[:1], device=device) + 0.3 * torch.randn(
-            size, *images.shape[1:], device=device
-        )
-        with torch.no_grad():
-            started, count = time.perf_counter(), 0
-            while time.perf_counter() - started < 0.7:
-                count += len(model(batch).cpu())
-        rates.append(count / (time.perf_counter() - started))
-    return max(rates)
-
-
 def median_saving(savings: Any, stated: Any, seeds: int) -> np.ndarray:
-    """The median of the images' savings, and the ends of its 95% interval.
+    """The median of the images' savings, corrected for their noise, and its 95% interval.
 
     Noisy variances raise that median by several per cent. To find by how much, the same noise is
     put on the ``stated`` savings, which come from the error bars and have little of their own.
@@ -104,7 +86,6 @@ def median_saving(savings: Any, stated: Any, seeds: int) -> np.ndarray:
 def compare(name: str, count: int, seeds: int, folder: Folder) -> None:
     """On the first ``count`` test images that the network gets right."""
     model, images, labels = load_case(name, 2 * count)
-    dim, device = images[0].size, "cuda" if torch.cuda.is_available() else "cpu"
     with torch.no_grad():
         right = np.flatnonzero(model(torch.as_tensor(images)).argmax(dim=1).numpy() == labels)
     images, labels = images[right[:count]], labels[right[:count]]
@@ -112,15 +93,13 @@ def compare(name: str, count: int, seeds: int, folder: Folder) -> None:
     repeat = partial(at_radii, model, images, labels, searched["radius"].to_numpy())
     parts = [folder.step(f"{name}-{count}-{k}", partial(repeat, k)) for k in range(seeds)]
     table = pd.concat(parts, ignore_index=True)
-    sent, seconds, in_model = table[["sent", "seconds", "seconds_in_model"]].sum()
-    peak = peak_memory()
 
     # The padding of ragged batches is charged to our side.
-    padding = sent / table["evaluations"].sum()
+    padding = table["sent"].sum() / table["evaluations"].sum()
     table = table.assign(log_tau=np.log(table["tau"]), stated=(table["tau_se"] / table["tau"]) ** 2)
     each = table.groupby(table["index"] % count)
     means, variances = each[["psi", "mu", "evaluations", "stated"]].mean(), each["log_tau"].var()
-    published = binomial_variance(means["psi"], means["mu"], dim) * PUBLISHED_EVALUATIONS
+    published = binomial_variance(means["psi"], means["mu"], images[0].size) * PUBLISHED_EVALUATIONS
     price = padding * means["evaluations"] / published
     savings = 1 / (price * variances)
     # The mean of the relative costs is unbiased, which the mean of the savings is not.
@@ -131,12 +110,8 @@ def compare(name: str, count: int, seeds: int, folder: Folder) -> None:
     low, high = saving * np.array(stats.chi2.interval(0.95, effective)) / effective
     median = median_saving(savings, 1 / stated_costs, seeds)
     search = searched["search"].sum() / means["evaluations"].sum()
-    rate, as_loaded = sent / seconds, plain_loop_rate(model, images, device)
-    for parameter in model.parameters():
-        parameter.data[parameter.abs() < 1e-30] = 0
-    flushed = plain_loop_rate(model, images, device)
     print(
-        f"{name}: {count} images × {seeds} seeds on {device}, {torch.get_num_threads()} thread(s); "
+        f"{name}: {count} images × {seeds} seeds; "
         f"{table['status'].value_counts().to_dict()}\n"
         f"  evaluations a point, median  {table['evaluations'].median():,.0f}\n"
         f"  saving, harmonic mean        {saving:,.0f}× ({low:,.0f} to {high:,.0f})\n"
@@ -145,11 +120,7 @@ def compare(name: str, count: int, seeds: int, folder: Folder) -> None:
         f"  mean, by its own errors      {1 / stated_costs.mean():,.0f}×\n"
         f"  spread over stated error     {(variances / means['stated']).mean() ** 0.5:.3f} "
         f"± {(2 * freedom) ** -0.5:.3f}\n"
-        f"  radius search adds           {search:.1%}\n"
-        f"  wall time inside the model   {in_model / seconds:.1%}\n"
-        f"  peak memory of this process  {peak}\n"
-        f"  evaluations a second         {rate:,.0f}; a loop over the model as loaded "
-        f"{as_loaded:,.0f}, with subnormals flushed {flushed:,.0f}",
+        f"  radius search adds           {search:.1%}",
         flush=True,
     )
 
