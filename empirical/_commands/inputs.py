@@ -255,6 +255,7 @@ class InputFlags(MachineFlags):
         digests = (
             file_digest(Path(self.model)) if Path(self.model).is_file() else None,
             _data_digest(in_fitted_order(source, network), has_tokenizer(network)),
+            _data_digest(source, has_tokenizer(network)),
         )
         source = replace(source, provenance=Provenance(name, self.data.name, *digests))
         if self.points is None:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import fft
 
-from empirical._engine.arrays import Flags, Floats, blocks, evenly_spaced
+from empirical._engine.arrays import Flags, Floats, Integers, blocks, evenly_spaced
 from empirical._engine.bases import Axes, Basis, Cosines, Span
 from empirical._errors import InputError, warn
 from empirical._inputs.data.objects import as_source
@@ -60,10 +60,10 @@ class FittedNoise:
         """Of the values that belong to this point alone."""
         return _digest(self._own(position)).encode() if self.is_per_point else b""
 
-    @property
-    def digest_of_all(self) -> str | None:
-        """Of all the points' own values, if they have any."""
-        return _digest(self.values) if self.is_per_point and self.values is not None else None
+    def digests(self, indices: Integers) -> dict[str, str]:
+        """Those of all the points by their index, if they have values of their own."""
+        places = enumerate(indices.tolist() if self.is_per_point else ())
+        return {str(index): self.digest(k).decode() for k, index in places}
 
     def _own(self, position: int) -> np.ndarray:
         assert self.values is not None

@@ -14,7 +14,7 @@ from empirical._runs.markup import as_latex, as_markdown
 from empirical._runs.naming import any_run, with_names
 from empirical._runs.result import Measurement
 from empirical._runs.status import Status
-from empirical._runs.summary import Estimate
+from empirical._runs.summary import Estimate, target_caveat
 from empirical._runs.survey import CURVES, FEWEST_HITS, Survey
 from empirical._runs.verdicts import RANKING, verdicts
 
@@ -332,6 +332,8 @@ def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Ite
     for name in ("noise", "steps", "bounds", "target"):
         if _differ(runs, name):
             yield f"The runs differ in their setting of {name}, which also changes these values."
+    if not _differ(runs, "target"):
+        yield from target_caveat(runs[0].manifest)
     if not _differ(runs, "noise") and (doubt := _doubt_about_noise(runs)):
         yield f"{doubt}, so the ratios do not say which model is more robust."
     stepped = [run.table["steps"][run.table["status"] == Status.OK].notna().mean() for run in runs]
@@ -360,7 +362,9 @@ def _can_be_ranked(runs: list[Any]) -> bool:
 
 def _doubt_about_noise(runs: list[Any]) -> str:
     """How runs with the same setting of noise can still have faced different noise."""
-    if len({run.manifest.get("noise_digest") for run in runs} - {None}) > 1:
+    at_points = pd.DataFrame([run.manifest.get("noise_digests", {}) for run in runs])
+    of_all = {run.manifest.get("noise_digest") for run in runs} - {None}  # Of older folders.
+    if (at_points.nunique() > 1).any() or len(of_all) > 1:
         return "The runs were given different arrays of noise for their points"
     if len({run.manifest["dim"] for run in runs}) == 1:  # A mask may hold the column in them all.
         return ""

@@ -55,21 +55,29 @@ def percent(flags: pd.Series) -> Estimate:
 
 
 def numbered_like(first: RunResult, run: Any) -> Any:
-    """The run with the first one's numbers for its labels and target, going by their names."""
-    names, own = first.manifest["classes"], run.manifest["classes"]
-    if not names or not own or own == names:
-        return run
-    names = [*names, *(name for name in own if name not in names)]
-    numbers = {k: names.index(name) for k, name in enumerate(own)}
+    """The run with the first one's numbers for its classes, going by their names."""
+    theirs, own = _class_numbers(first), _class_numbers(run)
+    moves = {k: theirs[name] for name, k in own.items() if name in theirs}
+    # A class that the first run names otherwise keeps its number, unless another one takes that.
+    moves |= {k: k + len(theirs) + len(own) for k in {*moves.values()} - {*moves}}
     settings = run.manifest["settings"]
-    target = settings.get("target") and sorted(numbers.get(k, k) for k in settings["target"])
+    target = settings["target"] and sorted(moves.get(k, k) for k in settings["target"])
     renumbered = replace(
         run,
-        table=run.table.assign(label=run.table["label"].map(lambda k: numbers.get(k, k))),
-        manifest=run.manifest | {"classes": names, "settings": settings | {"target": target}},
+        table=run.table.replace({"label": moves, "rival": moves}) if moves else run.table,
+        manifest=run.manifest
+        | {"classes": first.manifest["classes"], "settings": settings | {"target": target}},
     )
-    # Two models may also have other names for the same numbers, such as "0" and "zero".
+    # If the labels were given as numbers, the names may be listed wrongly and do no other harm.
     return max(renumbered, run, key=lambda each: _equal_labels(first, each).sum())
+
+
+def _class_numbers(run: RunResult) -> dict[tuple[str, int], int]:
+    """By name, and by how often that name came before. ImageNet has two classes called "crane"."""
+    names = pd.Series(run.manifest["classes"] or [], dtype=str).str.lower()
+    return {
+        key: k for k, key in enumerate(zip(names, names.groupby(names).cumcount(), strict=True))
+    }
 
 
 def _equal_labels(first: RunResult, second: RunResult) -> pd.Series:
@@ -80,15 +88,13 @@ def _equal_labels(first: RunResult, second: RunResult) -> pd.Series:
 def same_points(first: RunResult, second: RunResult) -> bool:
     """Whether equal indices seem to mean equal inputs. Predicted labels may differ now and then."""
     one, other = first.manifest, second.manifest
-    digests = {one["data"]["digest"], other["data"]["digest"]} - {None}
-    # A digest is of the columns in the model's order, so it says nothing if the orders differ.
-    columns = [list(manifest.get("stays_fixed", ())) for manifest in (one, other)]
-    is_reordered = columns[0] != columns[1] and set(columns[0]) == set(columns[1])
+    digests = [{m["data"]["digest"], m["data"].get("own_digest")} - {None} for m in (one, other)]
+    is_same_file = not all(digests) or digests[0] & digests[1]
     agree = len(equal := _equal_labels(first, second)) > 1 and equal.mean() >= 0.7
     # Under noise on a layer, the stored shape is that of the layer.
     is_layer = any((m["settings"].get("noise") or {}).get("kind") == "layer" for m in (one, other))
     fits = is_layer or np.prod(one["point_shape"]) == np.prod(other["point_shape"])
-    return bool(fits and (len(digests) < 2 or is_reordered) and agree)
+    return bool(fits and is_same_file and agree)
 
 
 def rows_with(

@@ -16,8 +16,8 @@ from empirical._runs.summary import class_name, summarise
 from empirical._store.files import write_whole
 from empirical._store.folder import MANIFEST
 
-_RUN_FILES = (MANIFEST, "rows.parquet")
-_OTHER_FORMATS = (".parquet", ".json", ".tsv", ".xlsx", ".tex", ".npz")
+_STORED_FORMATS = (".parquet", ".json", ".npz")
+_OTHER_FORMATS = (*_STORED_FORMATS, ".tsv", ".xlsx", ".tex")
 
 
 class RunResult:
@@ -49,10 +49,9 @@ class RunResult:
         if hasattr(path, "write"):
             return table.to_csv(path, index=False)
         target = Path(path).expanduser()
-        if target.name in _RUN_FILES and target.with_name(MANIFEST).is_file():
-            raise InputError(
-                f"{target} is one of a run's own files. Choose a name such as rows.csv."
-            )
+        is_in_run = any((folder / MANIFEST).is_file() for folder in target.resolve().parents[:2])
+        if is_in_run and target.suffix.lower() in _STORED_FORMATS:
+            raise InputError(f"{target} could replace a run's own files. End the name in .csv.")
         if target.suffix.lower() in _OTHER_FORMATS:
             warn(f"{target} will hold CSV, whatever its name suggests. End the name in .csv.")
         # pandas sees only the scratch file, so it is told what a name such as rows.csv.gz asks for.

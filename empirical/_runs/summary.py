@@ -23,9 +23,10 @@ SEARCHED = (Status.OK, Status.NO_BOUNDARY)
 _OWN_BIAS = 0.01
 # An isoperimetric saturation is at most 1, and a good search adds up to this much to a plane's.
 _HIGHEST_SATURATION = 1.02
-# As γ nears ½, that saturation divides by almost 0. One with a larger relative error is left out
-# of a mean, which it could otherwise decide alone.
-_MOST_SATURATION_ERROR = 0.25
+_COUNTED_IN_CHANCES = (
+    " Only the median chances and the median noise count them, with a chance of 0 where nothing "
+    "wrong was seen."
+)
 
 
 class Estimate(NamedTuple):
@@ -147,6 +148,7 @@ def summarise(table: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
         return [
             *lines,
             "No point has a τ.",
+            *target_caveat(manifest),
             *(f"Reason: {r}." for r in table["reason"].unique()[:3]),
         ]
     medians = dict(rows[["tau", "tau_flat", "evaluations"]].median())
@@ -185,22 +187,25 @@ def mean_saturation(rows: pd.DataFrame) -> Estimate | None:
     """The mean isoperimetric saturation, if any row has one."""
     if "isoperimetric_saturation" not in rows:
         return None
-    values, errors = rows["isoperimetric_saturation"], rows["isoperimetric_saturation_se"]
-    is_known = errors <= _MOST_SATURATION_ERROR * values
-    return mean_of(values[is_known], errors[is_known]) if is_known.any() else None
+    rows = rows.dropna(subset="isoperimetric_saturation")
+    errors = rows["isoperimetric_saturation_se"]
+    return mean_of(rows["isoperimetric_saturation"], errors) if len(rows) else None
 
 
 def caveats(table: pd.DataFrame, manifest: dict[str, Any]) -> Iterator[str]:
     """What a reader of the averages has to be told."""
     yield from target_caveat(manifest)
     if count := (table["reason"] == OWN_TARGET).sum():
-        yield f"The target is the label of {count:,} of the points, so they are left out."
+        yield f"The points whose own label is the target are left out ({count:,} here)."
     if count := len(without_boundary(table)):
-        searched = manifest["settings"]["volume"] is not None
-        values = "Apart from any distance, these values" if searched else "The saturation's values"
         yield (
-            f"{values} leave out {count:,} of {len(table):,} points, which have the status "
-            "no_boundary. Such points are often the most robust."
+            f"Apart from any distance, these values leave out {count:,} of {len(table):,} points, "
+            "which have the status no_boundary. Such points are often the most robust."
+        ) + _COUNTED_IN_CHANCES * (manifest["settings"]["volume"] is None)
+    if count := ((table["status"] == Status.BUDGET_SPENT) & table["tau"].isna()).sum():
+        yield (
+            f"At {count:,} of the points the budget ended before there was a saturation, so they "
+            "are left out. Such points may be the most robust."
         )
     if count := measured(table)["reason"].str.contains(UNTRUSTED).sum():
         yield (
@@ -210,12 +215,14 @@ def caveats(table: pd.DataFrame, manifest: dict[str, Any]) -> Iterator[str]:
 
 
 def isoperimetry(table: pd.DataFrame) -> list[str]:
-    if (saturation := mean_saturation(measured(table))) is None:
+    if "distance" not in table:
         return []
     distance = table["distance"][table["status"].isin(SEARCHED)].median()
+    opening = f"The boundary lies at a median distance of {distance:.3g}"
+    if (saturation := mean_saturation(measured(table))) is None:
+        return [f"{opening}."] * bool(distance > 0)
     return [
-        f"The boundary lies at a median distance of {distance:.3g}, and the "
-        f"isoperimetric saturation averages {saturation:.3f}, where flat is 1.",
+        f"{opening}, and the isoperimetric saturation averages {saturation:.3f}, where flat is 1.",
         *[f"{OVERESTIMATED.capitalize()}."] * bool(saturation.low > _HIGHEST_SATURATION),
     ]
 

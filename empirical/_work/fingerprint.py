@@ -167,7 +167,11 @@ def describe_run(
             "gradients": classifier.has_gradients,
             "speed_ups": problem.speed_ups,
         },
-        "data": {"name": provenance.data, "digest": provenance.data_digest},
+        "data": {
+            "name": provenance.data,
+            "digest": provenance.data_digest,
+            "own_digest": provenance.own_digest,
+        },
         "predicted": problem.accuracy is None,
         "tokenizer": problem.tokenizer_digest,
         "point_shape": list(problem.point_shape),
@@ -175,7 +179,7 @@ def describe_run(
         "point_count": problem.source.count,
         "features": list(problem.source.given_columns or problem.source.columns or ()) or None,
         "stays_fixed": {name: name in source.categories for name in source.columns or ()},
-        "noise_digest": problem.noise and problem.noise.digest_of_all,
+        "noise_digests": problem.noise.digests(problem.indices) if problem.noise else {},
         "noise_shape": list(
             problem.layer_shape or given_shape(problem.source, problem.point_shape)
         ),

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from inspect import ismethod
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from empirical._inputs.data.source import (
     as_array,
     decoded,
     in_order_of,
+    listed,
     places_of,
 )
 from empirical._inputs.model.adapter import Adapted, ModelOptions, adapt
@@ -47,11 +49,24 @@ def in_fitted_order(source: Source, model: Any) -> Source:
     So does a method such as ``predict``, if some columns are renamed and the others are in place.
     """
     names = known_columns(model)
+    if not names and ismethod(model):
+        _warn_of_unmatched_order(source, known_columns(model.__self__))
     places = places_of(names, source.columns or ())
     is_named = any(place is not None for place in places)
     if owner_of(model) is not model and None in places and are_in_place(places):
         return source
     return in_order_of(source, fitted_columns(model) or (names if is_named else None))
+
+
+def _warn_of_unmatched_order(source: Source, fitted: list[str]) -> None:
+    """For a method that the user wrote, which may or may not choose its own columns."""
+    places = places_of(fitted, source.columns or ())
+    if None not in places and places != sorted(places):
+        warn(
+            "The method gets the columns in the table's order, and its object was fitted on the "
+            f"order {listed(fitted)}. Unless the method reorders them itself, the results are "
+            "wrong. Pass the object as the model, or reorder the table."
+        )
 
 
 def with_names(inputs: Any, model: Any) -> Any:

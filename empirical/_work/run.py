@@ -158,7 +158,11 @@ class Run:
         self.manifest.update(device=stored["device"], shortcut=stored.get("shortcut"))
         if len(stored["classes"] or ()) > len(self.manifest["classes"] or ()):
             self.manifest["classes"] = stored["classes"]
-        folder.write_manifest(self.manifest | {"point_count": len({*rows["index"], *indices})})
+        of_all_calls = {
+            "point_count": len({*rows["index"], *indices}),
+            "noise_digests": stored.get("noise_digests", {}) | self.manifest["noise_digests"],
+        }
+        folder.write_manifest(self.manifest | of_all_calls)
         return wanted[~wanted.set_index(key).index.isin(rows.set_index(key).index)]
 
     def _rows(self, wanted: pd.DataFrame, executor: Any, progress: bool) -> Iterator[list[Row]]:

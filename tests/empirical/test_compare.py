@@ -175,12 +175,27 @@ def test_classes_are_matched_by_name_between_runs(order, target):
     assert len(drawn.get_offsets()) == len(ratios)
 
 
-def test_other_names_for_the_same_numbers_are_paired_by_number(run):
-    first, second = (
-        replace(run, manifest=run.manifest | {"classes": names})
-        for names in (["no", "yes"], ["nein", "ja"])
+@pytest.mark.parametrize(
+    ("names", "target", "is_same"),
+    [
+        (["nein", "ja", "Kran", "Kranich", "TV"], 3, True),
+        (["no", "yes", "crane", "crane", "TV set"], 3, True),
+        (["no", "yes", "crane", "crane", "TV set"], 2, False),
+        (["no", "yes", "TV", "Crane", "Crane"], 4, True),
+        (["no", "yes", "TV", "Crane", "Crane"], 3, False),
+    ],
+)
+def test_a_target_is_matched_among_renamed_and_repeated_names(run, names, target, is_same):
+    def named(names, target):
+        settings = run.manifest["settings"] | {"target": [target]}
+        return replace(run, manifest=run.manifest | {"classes": names, "settings": settings})
+
+    found = empirical.compare(
+        [named(["no", "yes", "crane", "crane", "tv"], 3), named(names, target)]
     )
-    assert empirical.compare([first, second]).table.points.max() == len(POINTS)
+    assert found.table.points.max() == len(POINTS)
+    assert ("Only a change to the target, class crane," in found.summary()) == is_same
+    assert ("setting of target" in found.summary()) != is_same
 
 
 def test_noise_at_each_point_is_judged_over_all_of_a_folder_s_calls(tmp_path):
@@ -196,7 +211,7 @@ def test_noise_at_each_point_is_judged_over_all_of_a_folder_s_calls(tmp_path):
             run_at(rows, own, out=tmp_path / name)
     folders = [tmp_path / "a", tmp_path / "b"]
     assert "different arrays of noise" in empirical.compare(folders).summary()
-    at_once = run_at([3, 1, 0, 2], scales, shift=5)
+    at_once = run_at([3, 1, 0], scales, shift=5)
     assert "so it is more robust" in empirical.compare([folders[0], at_once]).summary()
 
 
@@ -205,7 +220,7 @@ def test_models_that_order_a_file_s_columns_differently_are_compared(cli, tmp_pa
     for name, rows in (("same", table), ("other", table + 0.01)):
         rows.assign(label=labels).to_csv(tmp_path / f"{name}.csv", index=False)
     for name, columns, data in (("a", list(table), "same"), ("b", sorted(table), "same"),
-                                ("c", list(table), "other")):  # fmt: skip
+                                ("c", sorted(table), "other")):  # fmt: skip
         joblib.dump(
             LogisticRegression(max_iter=999).fit(table[columns], labels), tmp_path / "m.pkl"
         )

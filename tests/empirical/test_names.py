@@ -93,12 +93,13 @@ def test_a_method_is_refused_a_table_that_is_both_renamed_and_reordered():
 
 def test_a_user_s_own_method_gets_the_columns_as_they_are():
     class Wrapper:
-        feature_names_in_ = ("a", "b")
+        feature_names_in_ = ("a", "c")
 
         def predict(self, points):
             return points[:, 1]
 
-    found = empirical.boundary_distance(Wrapper().predict, MOVED[:3], output="logits")
+    with pytest.warns(empirical.MeasurementWarning, match="Unless the method reorders them"):
+        found = empirical.boundary_distance(Wrapper().predict, MOVED[:3], output="logits")
     assert found.table["distance"].to_numpy() == pytest.approx(TABLE["a"][:3].abs(), rel=1e-3)
 
 

@@ -28,7 +28,7 @@ def test_a_target_is_stated_by_its_name(tmp_path):
     assert "[2]" not in page.split("Settings")[-1]
     for text in (summary, page):
         assert "Only a change to the target, class 3, counts as wrong." in text
-        assert "The target is the label of 1 of the points" in text
+        assert "own label is the target are left out (1 here)" in text
         assert "often the most robust" not in text
     assert "Try another volume" not in summary
 
@@ -44,18 +44,37 @@ def test_median_chances_at_a_given_radius_count_the_points_without_a_tau(tmp_pat
     assert float(re.search(r"ψ ([\d.]+),", run.summary())[1]) == pytest.approx(2 * gamma, rel=0.4)
 
 
-def test_a_point_at_the_boundary_does_not_decide_the_mean_isoperimetric_saturation():
-    """The first row gets the values of a point on a plane whose γ was estimated as 0.4998."""
-    points = np.outer([0.5, 1, 1.5], AXIS)
-    run = empirical.measure(plane, points, radius=2, rtol=0.1, distances=True, output="logits")
-    run.table.loc[0, ["isoperimetric_saturation", "isoperimetric_saturation_se"]] = 16.9, 228
-    assert mean_saturation(run.table).value == run.table.isoperimetric_saturation[1:].mean()
+def test_points_at_the_boundary_do_not_decide_the_mean_isoperimetric_saturation():
+    """It is 1 on a plane. At the first points γ is ½ within its error, so the bound is unknown."""
+    points = np.outer([0.01] * 6 + [1, 1.5], AXIS)
+    given = {"radius": 2, "rtol": 0.1, "distances": True, "output": "logits"}
+    table = empirical.measure(plane, points, **given).table
+    assert list(table.isoperimetric_saturation.notna()) == [False] * 6 + [True] * 2
+    assert mean_saturation(table).value == pytest.approx(1, abs=0.2)
+    assert "median distance of 0.01." in empirical.measure(plane, points[:2], **given).summary()
+
+
+def test_points_whose_budget_ends_without_a_tau_are_said_to_be_left_out():
+    points = np.outer([0.3, 9], AXIS)
+    run = empirical.measure(plane, points, radius=1, rtol=0.5, output="logits")
+    run.table.loc[1, "status"] = "budget_spent"
+    assert "At 1 of the points the budget ended before there was a saturation" in run.summary()
+
+
+@pytest.mark.parametrize(("reach", "count"), [(2, 1), (4, 0)])
+def test_a_point_is_above_flat_only_if_its_own_interval_says_so(reach, count):
+    """τ lies three errors above flat, and its interval reaches so many errors each way."""
+    run = empirical.measure(plane, -np.eye(1000)[:1], radius=14, rtol=0.5, output="logits")
+    table, error = run.table, 0.1
+    table["tau"] = table.tau_flat * np.exp(3 * error)
+    table["tau_se"], table["tau_high"] = error * table.tau, table.tau * np.exp(reach * error)
+    assert f"clearly above flat at {count} of 1" in run.summary()
 
 
 def test_an_export_spares_the_run_s_files_and_says_that_it_is_csv(cli, tmp_path):
     folder = tmp_path / "run"
     run = empirical.measure(plane, [AXIS], radius=2, rtol=0.5, output="logits", out=folder)
-    for name in ("rows.parquet", "manifest.json"):
+    for name in ("rows.parquet", "manifest.json", "pictures.npz", "parts/0.parquet"):
         status, printed = cli("export", folder, folder / name)
         assert (status != 0, "run's own files" in printed) == (True, True)
     assert empirical.load_run(folder).table.tau[0] == run.table.tau[0]

@@ -34,6 +34,8 @@ class Provenance:
     data: str | None = None
     model_digest: str | None = None
     data_digest: str | None = None
+    own_digest: str | None = None
+    """The data's digest is of the columns in the model's order, and this one in the file's."""
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ _GRADIENTS_AT_UNIT_RTOL, _FEWEST_GRADIENTS = 7500 * 0.05**2, 1500
 _FEWEST_DIFFERENCES = 1200
 # It uses descents only if, at the point itself, they came within this factor of the best search.
 _GOOD_DESCENT = 1.1
+# The bound is 0 at γ = ½. Within so many standard errors of that, a ratio to it can be anything.
+_CLEAR_ERRORS = 4
 _COSTLY_MEDIAN = "without gradients, the median distance needs a max_evaluations of about {:,}"
 
 
@@ -110,7 +112,9 @@ def _doubt_impossible_saturation(row: Row) -> None:
 
 def _saturation(row: Row, median: Median) -> Row:
     columns = {"median_distance": median.value, "median_distance_se": median.error}
-    if not (0 < row.get("gamma", 0) < 0.5 and median.value > 0):
+    if not (
+        0 < row.get("gamma", 0) < 0.5 - _CLEAR_ERRORS * row.get("gamma_se", 0) and median.value > 0
+    ):
         return columns
     saturation = ht.isoperimetric_saturation(
         median_distance=median.value, gaussian_measure=row["gamma"], time=row["time"]
