@@ -4,6 +4,7 @@
 
 A method's cost is its evaluations times the variance of log τ. Ours is taken across seeds, not
 from its own error bars. The published protocol's is binomial, which ``binomial`` confirms.
+The savings at the images are summed up by their median and by their harmonic mean.
 With ``--out``, each seed's rows are kept, so the study resumes and can be given more seeds. Use a
 new folder after a change to the estimator.
 """
@@ -32,7 +33,7 @@ from empirical._runs.flat import saturation_exponent
 from empirical._store.folder import Folder
 from empirical._work.worker import CohortWorker
 
-SIZES = {"lenet": (40, 10), "resnet20": (10, 12)}
+SIZES = {"lenet": (40, 10), "resnet20": (10, 36)}
 """Images, and seeds an image."""
 PUBLISHED_EVALUATIONS = PUBLISHED_WALKS * (PUBLISHED_STEPS + 1)
 
