@@ -19,6 +19,7 @@ from empirical._inputs.data.source import Source, in_order_of, places_of
 from empirical._inputs.features import Shape, flat_rows, given_shape, in_column_order, per_feature
 from empirical._inputs.noise import Noise
 from empirical._runs.pictures import image_axes
+from empirical._runs.schema import AT_EACH_POINT
 
 # Deviations come from all the points, or from evenly spaced ones that hold this many numbers.
 _MOST_NUMBERS, _FEWEST_ROWS, _CHUNK = 2**26, 256, 2**22
@@ -61,7 +62,7 @@ class FittedNoise:
         return _digest(self._own(position)).encode() if self.is_per_point else b""
 
     def digests(self, indices: Integers) -> dict[str, str]:
-        """Those of all the points by their index, if they have values of their own."""
+        """Each point's `digest` by its index, if the points have values of their own."""
         places = enumerate(indices.tolist() if self.is_per_point else ())
         return {str(index): self.digest(k).decode() for k, index in places}
 
@@ -99,7 +100,7 @@ def fit_noise(
             _warn_of_rounding(values, source)
     record = {"kind": kind, **noise._options}
     if values is not None:
-        record["values"] = "one set a point" if is_per_point else _digest(values)
+        record["values"] = AT_EACH_POINT if is_per_point else _digest(values)
     return FittedNoise(build, values, is_per_point, free, record)
 
 

@@ -13,8 +13,9 @@ from empirical._runs.comparison import QUANTITIES, numbered_like, points_of, row
 from empirical._runs.markup import as_latex, as_markdown
 from empirical._runs.naming import any_run, with_names
 from empirical._runs.result import Measurement
+from empirical._runs.schema import AT_EACH_POINT
 from empirical._runs.status import Status
-from empirical._runs.summary import Estimate, target_caveat
+from empirical._runs.summary import Estimate, target_caveat, target_of
 from empirical._runs.survey import CURVES, FEWEST_HITS, Survey
 from empirical._runs.verdicts import RANKING, verdicts
 
@@ -334,6 +335,8 @@ def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Ite
             yield f"The runs differ in their setting of {name}, which also changes these values."
     if not _differ(runs, "target"):
         yield from target_caveat(runs[0].manifest)
+        if len(targets := dict.fromkeys(target_of(run.manifest) for run in runs)) > 1:
+            yield f"The runs name that target {' and '.join(targets)}, which are taken to be one."
     if not _differ(runs, "noise") and (doubt := _doubt_about_noise(runs)):
         yield f"{doubt}, so the ratios do not say which model is more robust."
     stepped = [run.table["steps"][run.table["status"] == Status.OK].notna().mean() for run in runs]
@@ -362,10 +365,13 @@ def _can_be_ranked(runs: list[Any]) -> bool:
 
 def _doubt_about_noise(runs: list[Any]) -> str:
     """How runs with the same setting of noise can still have faced different noise."""
-    at_points = pd.DataFrame([run.manifest.get("noise_digests", {}) for run in runs])
-    of_all = {run.manifest.get("noise_digest") for run in runs} - {None}  # Of older folders.
-    if (at_points.nunique() > 1).any() or len(of_all) > 1:
-        return "The runs were given different arrays of noise for their points"
+    if (runs[0].manifest["settings"].get("noise") or {}).get("values") == AT_EACH_POINT:
+        digests = pd.DataFrame([run.manifest.get("noise_digests", {}) for run in runs])
+        if (digests.nunique() > 1).any():
+            return "The runs were given different arrays of noise for their points"
+        shared = set.intersection(*(set(map(str, run.table["index"])) for run in runs))
+        if not shared <= set(digests.dropna(axis=1)):
+            return "An older run does not record its noise at each point until it is resumed"
     if len({run.manifest["dim"] for run in runs}) == 1:  # A mask may hold the column in them all.
         return ""
     # A run on an array has no entries, and all its features move. An older run does not say.

@@ -59,14 +59,16 @@ def numbered_like(first: RunResult, run: Any) -> Any:
     theirs, own = _class_numbers(first), _class_numbers(run)
     moves = {k: theirs[name] for name, k in own.items() if name in theirs}
     # A class that the first run names otherwise keeps its number, unless another one takes that.
+    # It then gets a number that no class has.
     moves |= {k: k + len(theirs) + len(own) for k in {*moves.values()} - {*moves}}
     settings = run.manifest["settings"]
     target = settings["target"] and sorted(moves.get(k, k) for k in settings["target"])
+    names = {moves.get(k, k): name for k, name in enumerate(run.manifest["classes"] or ())}
+    classes = [names.get(k, str(k)) for k in range(max(names, default=-1) + 1)]
     renumbered = replace(
         run,
         table=run.table.replace({"label": moves, "rival": moves}) if moves else run.table,
-        manifest=run.manifest
-        | {"classes": first.manifest["classes"], "settings": settings | {"target": target}},
+        manifest=run.manifest | {"classes": classes, "settings": settings | {"target": target}},
     )
     # If the labels were given as numbers, the names may be listed wrongly and do no other harm.
     return max(renumbered, run, key=lambda each: _equal_labels(first, each).sum())
@@ -74,7 +76,9 @@ def numbered_like(first: RunResult, run: Any) -> Any:
 
 def _class_numbers(run: RunResult) -> dict[tuple[str, int], int]:
     """By name, and by how often that name came before. ImageNet has two classes called "crane"."""
-    names = pd.Series(run.manifest["classes"] or [], dtype=str).str.lower()
+    names = pd.Series(run.manifest["classes"] or [], dtype=str)
+    lower = names.str.lower()
+    names = names.where(names.groupby(lower).transform("nunique") > 1, lower)  # "a" may not be "A".
     return {
         key: k for k, key in enumerate(zip(names, names.groupby(names).cumcount(), strict=True))
     }

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -14,9 +15,9 @@ from empirical._errors import InputError, warn
 from empirical._runs.schema import NORMAL_ARRAYS
 from empirical._runs.summary import class_name, summarise
 from empirical._store.files import write_whole
-from empirical._store.folder import MANIFEST
+from empirical._store.folder import read_any_manifest
 
-_STORED_FORMATS = (".parquet", ".json", ".npz")
+_STORED_FORMATS = (".parquet", ".json", ".npz", ".htz")
 _OTHER_FORMATS = (*_STORED_FORMATS, ".tsv", ".xlsx", ".tex")
 
 
@@ -49,8 +50,7 @@ class RunResult:
         if hasattr(path, "write"):
             return table.to_csv(path, index=False)
         target = Path(path).expanduser()
-        is_in_run = any((folder / MANIFEST).is_file() for folder in target.resolve().parents[:2])
-        if is_in_run and target.suffix.lower() in _STORED_FORMATS:
+        if target.suffix.lower() in _STORED_FORMATS and _is_in_run(target):
             raise InputError(f"{target} could replace a run's own files. End the name in .csv.")
         if target.suffix.lower() in _OTHER_FORMATS:
             warn(f"{target} will hold CSV, whatever its name suggests. End the name in .csv.")
@@ -105,6 +105,12 @@ class HittingProbabilities:
     """One row for each point and time. Where ψ is below ``atol``, ``psi_upper`` bounds it."""
     notes: tuple[str, ...] = ()
     """What was inferred about the model and the data."""
+
+
+def _is_in_run(file: Path) -> bool:
+    with suppress(InputError):  # The manifest is another program's.
+        return any(map(read_any_manifest, file.resolve().parents[:2]))
+    return False
 
 
 def _inert(text: str) -> str:

@@ -37,6 +37,8 @@ _OPTIONAL_COLUMNS = {
 }
 SWITCHES = ("distances", *_OPTIONAL_COLUMNS)
 """Settings that add columns. An older manifest lacks them."""
+AT_EACH_POINT = "one set a point"
+"""In the settings, this stands for the values of noise that differs between the points."""
 PIXEL_UNITS = "pixel values scaled to [0, 1]"
 ESTIMATOR = 2
 """The number of the estimator that makes new rows."""

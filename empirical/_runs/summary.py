@@ -23,10 +23,6 @@ SEARCHED = (Status.OK, Status.NO_BOUNDARY)
 _OWN_BIAS = 0.01
 # An isoperimetric saturation is at most 1, and a good search adds up to this much to a plane's.
 _HIGHEST_SATURATION = 1.02
-_COUNTED_IN_CHANCES = (
-    " Only the median chances and the median noise count them, with a chance of 0 where nothing "
-    "wrong was seen."
-)
 
 
 class Estimate(NamedTuple):
@@ -62,7 +58,7 @@ def without_boundary(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def median_chances(table: pd.DataFrame, manifest: dict[str, Any]) -> pd.Series:
-    """The median radius, time, ψ, γ and μ.
+    """The median ψ, γ and μ, with the radius, the time and the evaluations.
 
     At a given radius the rows with nothing wrong in the ball count too. Without them, a more
     robust model would be judged by its weakest points alone.
@@ -70,7 +66,7 @@ def median_chances(table: pd.DataFrame, manifest: dict[str, Any]) -> pd.Series:
     rows = measured(table)
     if manifest["settings"]["volume"] is None:
         rows = pd.concat([rows, without_boundary(table).fillna({"psi": 0, "gamma": 0, "mu": 0})])
-    return rows[["radius", "time", "psi", "gamma", "mu"]].median()
+    return rows[["radius", "time", "psi", "gamma", "mu", "evaluations"]].median()
 
 
 def class_name(manifest: dict[str, Any], number: int) -> str:
@@ -151,7 +147,7 @@ def summarise(table: pd.DataFrame, manifest: dict[str, Any]) -> list[str]:
             *target_caveat(manifest),
             *(f"Reason: {r}." for r in table["reason"].unique()[:3]),
         ]
-    medians = dict(rows[["tau", "tau_flat", "evaluations"]].median())
+    medians = dict(rows[["tau", "tau_flat"]].median())
     medians.update(median_chances(table, manifest))
     lines.append(
         f"Medians: radius {medians['radius']:.3g}, ψ {medians['psi']:.3g}, μ {medians['mu']:.3g}, "
@@ -198,10 +194,14 @@ def caveats(table: pd.DataFrame, manifest: dict[str, Any]) -> Iterator[str]:
     if count := (table["reason"] == OWN_TARGET).sum():
         yield f"The points whose own label is the target are left out ({count:,} here)."
     if count := len(without_boundary(table)):
+        values, medians = "Apart from any distance, these values", ""
+        if manifest["settings"]["volume"] is None:
+            values = "The saturation and the values that describe the shape"
+            medians = " The other medians count them, with 0 where nothing wrong was seen."
         yield (
-            f"Apart from any distance, these values leave out {count:,} of {len(table):,} points, "
-            "which have the status no_boundary. Such points are often the most robust."
-        ) + _COUNTED_IN_CHANCES * (manifest["settings"]["volume"] is None)
+            f"{values} leave out {count:,} of {len(table):,} points, which have the status "
+            f"no_boundary. Such points are often the most robust.{medians}"
+        )
     if count := ((table["status"] == Status.BUDGET_SPENT) & table["tau"].isna()).sum():
         yield (
             f"At {count:,} of the points the budget ended before there was a saturation, so they "
@@ -215,14 +215,17 @@ def caveats(table: pd.DataFrame, manifest: dict[str, Any]) -> Iterator[str]:
 
 
 def isoperimetry(table: pd.DataFrame) -> list[str]:
-    if "distance" not in table:
+    distances = table[table["status"].isin(SEARCHED)].get("distance", pd.Series()).dropna()
+    if distances.empty:
         return []
-    distance = table["distance"][table["status"].isin(SEARCHED)].median()
-    opening = f"The boundary lies at a median distance of {distance:.3g}"
-    if (saturation := mean_saturation(measured(table))) is None:
-        return [f"{opening}."] * bool(distance > 0)
+    opening = f"The boundary lies at a median distance of {distances.median():.3g}"
+    if (saturation := mean_saturation(rows := measured(table))) is None:
+        return [f"{opening}."]
+    count = rows["isoperimetric_saturation"].count()
+    among = f" over the {count:,} points that have one" if count < len(rows) else ""
     return [
-        f"{opening}, and the isoperimetric saturation averages {saturation:.3f}, where flat is 1.",
+        f"{opening}, and the isoperimetric saturation averages {saturation:.3f}{among}, where "
+        "flat is 1.",
         *[f"{OVERESTIMATED.capitalize()}."] * bool(saturation.low > _HIGHEST_SATURATION),
     ]
 

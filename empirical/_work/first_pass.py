@@ -92,8 +92,8 @@ def first_pass(
         if bounds and (outside := ((points < bounds[0]) | (points > bounds[1])).any(axis=1)).any():
             warn(
                 f"Row {indices[positions[outside.argmax()]]} lies outside the bounds. The model "
-                "sees it clipped, but its paths start where it lies. Bounds are in the units of "
-                "the inputs."
+                "sees it clipped, but the paths start at the unclipped point. Bounds are in the "
+                "units of the inputs."
             )
         batch = classifier.points(points)
         predictions += (

@@ -49,7 +49,7 @@ def in_fitted_order(source: Source, model: Any) -> Source:
     So does a method such as ``predict``, if some columns are renamed and the others are in place.
     """
     names = known_columns(model)
-    if not names and ismethod(model):
+    if not names and ismethod(model) and not isinstance(model.__self__, type):
         _warn_of_unmatched_order(source, known_columns(model.__self__))
     places = places_of(names, source.columns or ())
     is_named = any(place is not None for place in places)
@@ -60,8 +60,8 @@ def in_fitted_order(source: Source, model: Any) -> Source:
 
 def _warn_of_unmatched_order(source: Source, fitted: list[str]) -> None:
     """For a method that the user wrote, which may or may not choose its own columns."""
-    places = places_of(fitted, source.columns or ())
-    if None not in places and places != sorted(places):
+    places = [place for place in places_of(fitted, source.columns or ()) if place is not None]
+    if places != sorted(places):
         warn(
             "The method gets the columns in the table's order, and its object was fitted on the "
             f"order {listed(fitted)}. Unless the method reorders them itself, the results are "

@@ -155,7 +155,7 @@ def test_what_cannot_be_compared(run):
 @pytest.mark.parametrize("order", [[0, 1, 3, 2], [3, 0, 1, 2]])
 @pytest.mark.parametrize("target", [None, "c"])
 def test_classes_are_matched_by_name_between_runs(order, target):
-    names, labels = np.array(list("abcd")), np.repeat(np.arange(4), 2)
+    names, labels = np.array(list("abcC")), np.repeat(np.arange(4), 2)
 
     def run_of(bias, order):
         def model(x):
@@ -196,6 +196,7 @@ def test_a_target_is_matched_among_renamed_and_repeated_names(run, names, target
     assert found.table.points.max() == len(POINTS)
     assert ("Only a change to the target, class crane," in found.summary()) == is_same
     assert ("setting of target" in found.summary()) != is_same
+    assert ("taken to be one" in found.summary()) == (is_same and names[target] != "crane")
 
 
 def test_noise_at_each_point_is_judged_over_all_of_a_folder_s_calls(tmp_path):
@@ -213,6 +214,9 @@ def test_noise_at_each_point_is_judged_over_all_of_a_folder_s_calls(tmp_path):
     assert "different arrays of noise" in empirical.compare(folders).summary()
     at_once = run_at([3, 1, 0], scales, shift=5)
     assert "so it is more robust" in empirical.compare([folders[0], at_once]).summary()
+    del at_once.manifest["noise_digests"]
+    unchecked = empirical.compare([folders[0], at_once]).summary()
+    assert ("so it is" in unchecked, "does not record its noise" in unchecked) == (False, True)
 
 
 def test_models_that_order_a_file_s_columns_differently_are_compared(cli, tmp_path):

@@ -48,7 +48,8 @@ def test_points_at_the_boundary_do_not_decide_the_mean_isoperimetric_saturation(
     """It is 1 on a plane. At the first points γ is ½ within its error, so the bound is unknown."""
     points = np.outer([0.01] * 6 + [1, 1.5], AXIS)
     given = {"radius": 2, "rtol": 0.1, "distances": True, "output": "logits"}
-    table = empirical.measure(plane, points, **given).table
+    table = (run := empirical.measure(plane, points, **given)).table
+    assert "over the 2 points that have one" in run.summary()
     assert list(table.isoperimetric_saturation.notna()) == [False] * 6 + [True] * 2
     assert mean_saturation(table).value == pytest.approx(1, abs=0.2)
     assert "median distance of 0.01." in empirical.measure(plane, points[:2], **given).summary()
