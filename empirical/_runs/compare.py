@@ -9,7 +9,14 @@ import pandas as pd
 from scipy import stats
 
 from empirical._errors import InputError
-from empirical._runs.comparison import QUANTITIES, numbered_like, points_of, rows_with, same_points
+from empirical._runs.comparison import (
+    QUANTITIES,
+    noise_setting,
+    numbered_like,
+    points_of,
+    rows_with,
+    same_points,
+)
 from empirical._runs.markup import as_latex, as_markdown
 from empirical._runs.naming import any_run, with_names
 from empirical._runs.result import Measurement
@@ -357,7 +364,7 @@ def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Ite
 
 def _can_be_ranked(runs: list[Any]) -> bool:
     """Whether they face the same errors in the same units. Each model scales its own layers."""
-    in_layer = (runs[0].manifest["settings"].get("noise") or {}).get("kind") == "layer"
+    in_layer = noise_setting(runs[0], "kind") == "layer"
     units = {run.manifest["units"] for run in runs}
     differ = any(_differ(runs, name) for name in ("noise", "target", "bounds"))
     return len(units) == 1 and not (in_layer or differ or _doubt_about_noise(runs))
@@ -365,7 +372,7 @@ def _can_be_ranked(runs: list[Any]) -> bool:
 
 def _doubt_about_noise(runs: list[Any]) -> str:
     """How runs with the same setting of noise can still have faced different noise."""
-    if (runs[0].manifest["settings"].get("noise") or {}).get("values") == AT_EACH_POINT:
+    if noise_setting(runs[0], "values") == AT_EACH_POINT:
         digests = pd.DataFrame([run.manifest.get("noise_digests", {}) for run in runs])
         if (digests.nunique() > 1).any():
             return "The runs were given different arrays of noise for their points"

@@ -54,20 +54,27 @@ def percent(flags: pd.Series) -> Estimate:
     return Estimate(100 * flags.mean(), 100 * low, 100 * high)
 
 
+def noise_setting(run: RunResult, name: str) -> Any:
+    """None if the run has round noise, or its noise has no such setting."""
+    return (run.manifest["settings"].get("noise") or {}).get(name)
+
+
 def numbered_like(first: RunResult, run: Any) -> Any:
     """The run with the first one's numbers for its classes, going by their names."""
     theirs, own = _class_numbers(first), _class_numbers(run)
-    moves = {k: theirs[name] for name, k in own.items() if name in theirs}
+    moves = {k: theirs[name] for name, k in own.items() if theirs.get(name, k) != k}
+    if not moves:
+        return run
     # A class that the first run names otherwise keeps its number, unless another one takes that.
     # It then gets a number that no class has.
     moves |= {k: k + len(theirs) + len(own) for k in {*moves.values()} - {*moves}}
     settings = run.manifest["settings"]
     target = settings["target"] and sorted(moves.get(k, k) for k in settings["target"])
-    names = {moves.get(k, k): name for k, name in enumerate(run.manifest["classes"] or ())}
-    classes = [names.get(k, str(k)) for k in range(max(names, default=-1) + 1)]
+    names = {moves.get(k, k): name for k, name in enumerate(run.manifest["classes"])}
+    classes = [names.get(k, str(k)) for k in range(max(names) + 1)]
     renumbered = replace(
         run,
-        table=run.table.replace({"label": moves, "rival": moves}) if moves else run.table,
+        table=run.table.replace({"label": moves, "rival": moves}),
         manifest=run.manifest | {"classes": classes, "settings": settings | {"target": target}},
     )
     # If the labels were given as numbers, the names may be listed wrongly and do no other harm.
@@ -96,7 +103,7 @@ def same_points(first: RunResult, second: RunResult) -> bool:
     is_same_file = not all(digests) or digests[0] & digests[1]
     agree = len(equal := _equal_labels(first, second)) > 1 and equal.mean() >= 0.7
     # Under noise on a layer, the stored shape is that of the layer.
-    is_layer = any((m["settings"].get("noise") or {}).get("kind") == "layer" for m in (one, other))
+    is_layer = any(noise_setting(run, "kind") == "layer" for run in (first, second))
     fits = is_layer or np.prod(one["point_shape"]) == np.prod(other["point_shape"])
     return bool(fits and is_same_file and agree)
 
