@@ -58,7 +58,7 @@ def _first_hits(cohort: Cohort, owners: Integers, sigma: Floats) -> torch.Tensor
         cohort.ask(owner, offsets, sigma[owner])
         return np.isfinite(hits.distance[owner])
 
-    walk([any_is_wrong], keys, cohort.origins, np.diff(_WALK_TIMES))
+    walk(any_is_wrong, keys, cohort.origins, np.diff(_WALK_TIMES))
     return hits.points.where(column(hits.distance, hits.points).isfinite(), torch.nan)
 
 
@@ -140,5 +140,5 @@ def _killed_paths(worker: CohortWorker, item: Item) -> np.ndarray:
         return cohort.ask_at(np.zeros_like(rows), point + offsets).least <= 0
 
     durations = np.full(_PATH_STEPS, item.scale / _PATH_STEPS)
-    walk([is_wrong], children(child(key, _PLANAR), _PATHS)[1], point, durations)
+    walk(is_wrong, children(child(key, _PLANAR), _PATHS)[1], point, durations)
     return paths

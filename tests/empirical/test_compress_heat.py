@@ -1,5 +1,7 @@
 """Hidden ψ, sensitivity and η against the exact answers for half-spaces."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from torch import nn
 import empirical
 import heattheory as ht
 from empirical import capacity_sensitivity, compression_eta, hidden_hitting_probability
+from empirical._methods.compress import cuts, walks
 from empirical._methods.compress.eta import Pairs
 from empirical._methods.compress.sensitivity import _estimate
 
@@ -195,6 +198,20 @@ def test_no_noise_gives_no_sensitivity_in_any_layer():
     assert table.psi.between(0.2, 0.8).all()
     assert (table[["mean", "maximum", "floor", "mean_se"]] == 0).all(axis=None)
     np.testing.assert_allclose(table.definition5_mean, 2 * (1 - table.psi))
+
+
+def test_draws_share_their_batches_where_nothing_bypasses_the_layer(two_layers, monkeypatch):
+    def points_and_calls():
+        with mock.patch.object(walks, "margins_of", wraps=walks.margins_of) as asked:
+            found = capacity_sensitivity(two_layers, POINT, time=1, layers="0")
+        return found.points, asked.call_count
+
+    together, few = points_and_calls()
+    monkeypatch.setattr(cuts, "_is_sealed", lambda *_: False)
+    apart, many = points_and_calls()
+    assert (together.sensitivity > 0).all()
+    assert together.equals(apart)
+    assert few < many / 8
 
 
 def test_noise_too_small_to_see_still_has_an_error(two_layers):

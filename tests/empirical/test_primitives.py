@@ -20,19 +20,20 @@ def beyond(level):
 
 def test_walks_against_sparre_andersen():
     """Any symmetric walk stays below 0 for n steps with chance C(2n, n)/4ⁿ. False alarms: 0.2%."""
-    hits, ends = walk([beyond(0), beyond(np.inf)], KEYS, torch.zeros(3), np.full(6, 0.5))
-    stayed = int((hits[0] == 7).sum())
+    like, durations = torch.zeros(3), np.full(6, 0.5)
+    stayed = int((walk(beyond(0), KEYS, like, durations).first_hits == 7).sum())
+    ends = walk(beyond(np.inf), KEYS, like, durations).ends
     assert stats.binomtest(stayed, len(KEYS), special.comb(12, 6) / 4**6).pvalue > 0.001
     assert stats.binomtest(stayed, len(KEYS), special.comb(10, 5) / 4**5).pvalue < 0.001
     assert stats.kstest(ends.ravel() / 3**0.5, "norm").pvalue > 0.001
 
 
 def test_a_walk_depends_on_its_key_alone_and_ends_where_it_hit():
-    like, durations, first = torch.zeros(3), np.arange(1.0, 6), np.arange(50) == 0
-    together = walk([beyond(2), beyond(1)], KEYS[:99], like, durations).first_hits
-    (alone,), ends = walk([beyond(1)], KEYS[:50], like, durations, wrong_at_start=first)
-    assert list(alone) == [0, *together[1, 1:50]]
-    np.testing.assert_array_equal(ends[1:, 0] > 1, alone[1:] <= 5)
+    like, durations = torch.zeros(3), np.arange(1.0, 6)
+    among_more = walk(beyond(1), KEYS[:99], like, durations).first_hits
+    hits, ends = walk(beyond(1), KEYS[40:90], like, durations)
+    np.testing.assert_array_equal(hits, among_more[40:90])
+    np.testing.assert_array_equal(ends[:, 0] > 1, hits <= 5)
 
 
 def test_rays_at_any_scale():

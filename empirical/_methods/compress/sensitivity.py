@@ -19,12 +19,11 @@ from empirical._engine.ambient import measuring
 from empirical._engine.arrays import Integers, blocks, evenly_spaced
 from empirical._engine.devices import full_precision
 from empirical._engine.keys import Keys, child, children, normals, point_keys
-from empirical._engine.walks import walk
 from empirical._errors import warn
 from empirical._methods.compress.cuts import Cut, chosen_cuts, find_cuts
 from empirical._methods.compress.options import SENSITIVITY_KEY, WalkOptions
 from empirical._methods.compress.setting import Setting
-from empirical._methods.compress.walks import least_time, margins_of, watcher
+from empirical._methods.compress.walks import least_time, margins_of, shared_hits
 from empirical._work import options as check
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import Batch, prepare
@@ -188,20 +187,18 @@ def _walk(
     if sampling.draws:
         drawn = normals(children(child(key, 0), sampling.draws + 1)[1][1:], noises)
         noises[1:] = drawn * (sampling.noise / drawn.norm(dim=1, keepdim=True))
-    watchers, margins = [], []
-    for noise in noises:
-        # One at a time, since rows of a batch may round differently, and no noise must give 0.
-        start = cut.hidden(point[None], noise)
-        tail = cut.tail_classifier(point, noise, start.shape[1])
-        watchers.append(
-            watcher(tail, start.expand(sampling.paths, -1), label.expand(sampling.paths))
-        )
-        margins.append(margins_of(tail, start, label)[0])
-    durations, wrong = np.full(sampling.steps, time / sampling.steps), ~(np.c_[margins] > 0)
-    hits = [
-        walk(watchers, child(key, 1, paths), start, durations, wrong).first_hits
-        for paths in blocks(sampling.paths, max(_BLOCK_NUMBERS // start.shape[1], 1))
-    ]
+    # One at a time, since rows of a batch may round differently, and no noise must give 0.
+    starts = torch.cat([cut.hidden(point[None], noise) for noise in noises])
+    width, labels = starts.shape[1], label.expand(len(starts))
+    tails = [cut.tail_classifier(point, noise, width) for noise in noises]
+    margins = np.concatenate(list(map(margins_of, tails, starts.split(1), labels.split(1))))
+    if cut.sealed:  # The noise then acts through the starts alone, so all can share their batches.
+        tails = tails[:1]
+    durations, wrong = np.full(sampling.steps, time / sampling.steps), ~(margins[:, None] > 0)
+    hits = []
+    for paths in blocks(sampling.paths, max(_BLOCK_NUMBERS * len(tails) // starts.numel(), 1)):
+        places, keys = np.indices((len(starts), len(paths)))[0], child(key, 1, paths)
+        hits.append(shared_hits(tails, starts, labels, places, wrong, keys, durations))
     return np.hstack(hits) <= sampling.steps, np.nan_to_num(margins)
 
 

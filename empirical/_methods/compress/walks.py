@@ -6,15 +6,16 @@ there is not positive: a tie, or a score that is not finite, is an error.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 
 import numpy as np
 import pandas as pd
 import torch
 
-from empirical._engine.arrays import Floats, Integers, take, to_host
+from empirical._engine.arrays import Flags, Floats, Integers, take, to_host
 from empirical._engine.keys import Keys, child
 from empirical._engine.rays import search_rays
-from empirical._engine.walks import Watcher, walk
+from empirical._engine.walks import walk
 from empirical._errors import InputError
 from empirical._inputs.model.classifier import Classifier
 from empirical._methods.compress.setting import Setting
@@ -30,10 +31,38 @@ def margins_of(classifier: Classifier, points: torch.Tensor, labels: torch.Tenso
     return to_host(classifier.margins(points.to(classifier.dtype), labels)[0])
 
 
-def watcher(classifier: Classifier, starts: torch.Tensor, labels: torch.Tensor) -> Watcher:
-    return lambda rows, offsets: (
-        ~(margins_of(classifier, take(starts, rows).add_(offsets), take(labels, rows)) > 0)
-    )
+def shared_hits(
+    classifiers: Sequence[Classifier],
+    starts: torch.Tensor,
+    labels: torch.Tensor,
+    places: Integers,
+    wrong_at_start: Flags,
+    keys: Keys,
+    durations: Floats,
+) -> Integers:
+    """The first wrong step of each walk in each view, or one past the last step.
+
+    ``places`` has a row for each view and a column for each walk, and holds rows of ``starts`` and
+    ``labels``. Each view has its own classifier, unless there is only one for all of them.
+    """
+    never, steps = len(durations) + 1, count(1)
+    hits = np.where(np.broadcast_to(wrong_at_start, places.shape), 0, never)
+    views = np.split(np.arange(len(places)), len(classifiers))
+
+    def is_wrong_in_all(rows: Integers, offsets: torch.Tensor) -> Flags:
+        step = next(steps)
+        for classifier, own in zip(classifiers, views, strict=True):
+            view, watched = np.nonzero(hits[own][:, rows] == never)
+            if len(view):
+                view, number = own[view], rows[watched]
+                place = places[view, number]
+                points = take(starts, place).add_(take(offsets, watched))
+                wrong = ~(margins_of(classifier, points, take(labels, place)) > 0)
+                hits[view[wrong], number[wrong]] = step
+        return hits[:, rows].max(axis=0) < never
+
+    walk(is_wrong_in_all, keys, starts, durations)
+    return hits
 
 
 def _first_hits(classifiers: list[Classifier], durations: Floats, block: _Block) -> pd.DataFrame:
@@ -42,8 +71,8 @@ def _first_hits(classifiers: list[Classifier], durations: Floats, block: _Block)
     starts = classifiers[0].points(points)
     labels = torch.tensor(classes, device=starts.device)
     right = np.array([margins_of(each, starts, labels) > 0 for each in classifiers])
-    watchers = [watcher(each, starts, labels) for each in classifiers]
-    hits = walk(watchers, keys, starts, durations, ~right).first_hits
+    places = np.broadcast_to(np.arange(len(keys)), right.shape)
+    hits = shared_hits(classifiers, starts, labels, places, ~right, keys, durations)
     return pd.DataFrame(hits.T.astype(np.int32)).rename(columns=str)
 
 

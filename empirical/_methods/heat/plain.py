@@ -46,7 +46,7 @@ def _walk(errors: ErrorSets, owner: Integers, keys: Keys, steps: int) -> tuple[F
         margins, rivals[rows] = errors.read(owner[rows], offsets)
         return margins[:, 0] <= 0
 
-    (first_hits,), ends = walk([is_wrong], child(keys, _STEP), like, np.full(steps, 1 / steps))
+    first_hits, ends = walk(is_wrong, child(keys, _STEP), like, np.full(steps, 1 / steps))
     values[:, Quantity.MU] = in_ball
     values[:, Quantity.PSI] = values[:, Quantity.GAMMA] = first_hits <= steps
     # A walk that has hit needs only its endpoint, for γ: one jump.

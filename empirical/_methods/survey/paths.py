@@ -164,7 +164,7 @@ class PathSearch:
             )
             return wrong
 
-        walk([is_wrong], child(self.keys, _WALK), like, np.diff(starts))
+        walk(is_wrong, child(self.keys, _WALK), like, np.diff(starts))
         return _Stretches.joined(parts)
 
     def _worth_splitting(self, intervals: _Stretches) -> _Stretches:

@@ -56,7 +56,7 @@ def first_wrong_step(
     keys = torch.randint(2**62, (len(inputs),), device="cpu").numpy().astype(np.uint64)
     durations = np.diff(spread**2 * _WALK_GROWTH ** np.arange(_WALK_STEPS), prepend=0)
     with evaluating(model):
-        return inputs + walk([is_wrong], keys, inputs.flatten(1), durations).ends.view(inputs.shape)
+        return inputs + walk(is_wrong, keys, inputs.flatten(1), durations).ends.view(inputs.shape)
 
 
 def flipped_and_cropped(images: torch.Tensor, margin: int = 4) -> torch.Tensor:
