@@ -1,6 +1,7 @@
 """ψ for Brownian motion that is confined to the tangent space, or to the normal space."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, Unpack
@@ -13,7 +14,6 @@ from empirical._engine.ambient import measuring
 from empirical._engine.arrays import Integers
 from empirical._engine.bases import Basis, Complement, Span
 from empirical._engine.rows import Row
-from empirical._inputs.model.classifier import Classifier
 from empirical._jobs.hitting import HittingOptions, HittingProbabilities
 from empirical._jobs.measure import DEFAULT_BUDGET
 from empirical._methods.manifold.geometry import Frame
@@ -70,11 +70,15 @@ def confined_hitting_probability(
             "indices": digest_of([torch.tensor(problem.indices)]),
         }
         identity = partial(_identity, placed)
+        worker = CohortWorker(
+            problem.classifier, options.seed, options.max_evaluations, options.job
+        )
         with runner.kept_in(out, "confined", settings, identity, other_name="the manifold"):
-            tables = runner.parts(
+            tables = runner.joint_parts(
                 named_blocks("points", problem.source.count, 1),
                 partial(_start, placed),
-                partial(_confined_table, problem.classifier, options),
+                partial(_confined_tables, worker, options),
+                min(placed.batch, worker.width),
             )
     return HittingProbabilities(pd.concat(tables, ignore_index=True), problem.notes)
 
@@ -98,16 +102,19 @@ def _identity(placed: Placed, stored: dict[str, Any] | None) -> dict[str, Any]:
     return identity | {"responses": [item.point.tolist(), diagonal.tolist()]}
 
 
-def _confined_table(
-    classifier: Classifier, options: HittingOptions, start: tuple[Frame, Item]
-) -> pd.DataFrame:
-    (frame, item), rows = start, list[Row]()
+def _confined_tables(
+    worker: CohortWorker, options: HittingOptions, starts: Sequence[tuple[Frame, Item]]
+) -> list[pd.DataFrame]:
+    """A table for each start. They share their batches."""
+    rows = list[Row]()
     for tag, space in enumerate(SPACES, start=1):
-        kind = Span if frame.is_tangent == (space == "tangent") else Complement
-        origin = item._replace(basis=Basis(kind(frame.basis[0].numpy())))
-        items = [origin._replace(scale=each, extras={"time": each}) for each in options.time]
-        job = replace(options.job, tag=tag)
-        rows += CohortWorker(classifier, options.seed, options.max_evaluations, job).rows(items)
+        items = []
+        for number, (frame, item) in enumerate(starts):
+            kind = Span if frame.is_tangent == (space == "tangent") else Complement
+            origin = item._replace(basis=Basis(kind(frame.basis[0].numpy())))
+            names = {"start": number, "space": space}
+            items += [origin._replace(scale=t, extras=names | {"time": t}) for t in options.time]
+        rows += replace(worker, job=replace(options.job, tag=tag)).rows(items)
     table = as_table(rows, HITTING_COLUMNS)
-    table.insert(1, "space", np.repeat(SPACES, len(options.time)))
-    return table
+    table.insert(1, "space", [row["space"] for row in rows])
+    return [part for _, part in table.groupby(np.array([row["start"] for row in rows]))]

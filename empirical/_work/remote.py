@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 import os
 import pickle
 import sys
@@ -83,6 +84,19 @@ class Remote:
     def devices_used(self) -> str:
         """The kinds of device on which the results so far were computed."""
         return ", ".join(sorted(self._kinds))
+
+    def groups(self, tasks: Iterable[Any], count: int, most: int) -> Iterator[list[Any]]:
+        """The ``count`` tasks in lists that shrink towards the end, so workers finish together.
+
+        Each has a fixed cost, so they stop at a quarter of a worker's share or half of the most.
+        """
+        queue, left = iter(tasks), count
+        while left:
+            slots = self.slots
+            least = min(count / slots / 4, most / 2)
+            wanted = left if left < 1.5 * least else max(left / slots / 2, least)
+            left -= (size := min(math.ceil(wanted), most, left))
+            yield list(itertools.islice(queue, size))
 
     def results(self, tasks: Iterable[Any]) -> Iterator[Any]:
         """As they finish. Only a few tasks are in flight, which bounds the memory."""

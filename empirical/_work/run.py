@@ -1,11 +1,10 @@
 """Gather the rows of a problem: here or on an executor, in memory or in a run folder."""
 
 import hashlib
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain, islice, starmap
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any
 
@@ -57,28 +56,12 @@ def _rows_of(worker: CohortWorker, group: list[Item]) -> tuple[list[Row], str | 
     return worker.rows(group), worker.shortcut
 
 
-def _group_size(left: int, count: int, slots: int, width: int) -> int:
-    """Groups shrink towards the end of a run, so that the workers finish together.
-
-    Each has a fixed cost, so they stop at a quarter of a worker's share or half of the width.
-    """
-    least = min(count / slots / 4, width / 2)
-    size = left if left < 1.5 * least else max(left / slots / 2, least)
-    return min(math.ceil(size), width)
-
-
 def _remote_rows(
     executor: Any, worker: CohortWorker, items: Iterable[Item], count: int, point: np.ndarray
 ) -> Iterator[_Finished]:
     remote = Remote(executor, partial(_rows_of, worker), worker.classifier.device, point)
-    queue = iter(items)
-
-    def groups(left: int) -> Iterator[list[Item]]:
-        while group := list(islice(queue, _group_size(left, count, remote.slots, worker.width))):
-            left -= len(group)
-            yield group
-
-    return ((rows, remote.devices_used, name) for rows, name in remote.results(groups(count)))
+    groups = remote.groups(items, count, worker.width)
+    return ((rows, remote.devices_used, name) for rows, name in remote.results(groups))
 
 
 @dataclass

@@ -1,10 +1,11 @@
 """Take the steps of a long job: here or on an executor, and each only once if there is a folder."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -92,16 +93,27 @@ class Runner:
 
         Only ``work`` runs on the executor, so only this process reads the data.
         """
+        return self.joint_parts(named, task_of, partial(_each, work), 1, unit)
+
+    def joint_parts(
+        self,
+        named: Mapping[str, Integers],
+        task_of: Callable[[Integers], Any],
+        work: Work,
+        most: int,
+        unit: str = "points",
+    ) -> list[Any]:
+        """The same, but ``work`` turns a list of at most so many tasks into a list of parts."""
         folder, left = self.folder, {k: block for k, block in named.items() if not self._has(k)}
         done = {name: folder.load(name) for name in named if name not in left} if folder else {}
         tasks, work = ((k, task_of(block)) for k, block in left.items()), partial(_named, work)
-        results: Iterator[Any] = map(work, tasks)
+        results: Iterator[Any] = map(work, iter(lambda: list(islice(tasks, most)), []))
         if left and self.executor is not None:
             device, point = self.problem.classifier.device, self.problem.point(0)
             self.remote = Remote(self.executor, work, device, point)
-            results = self.remote.results(tasks)
+            results = self.remote.results(self.remote.groups(tasks, len(left), most))
         with progress_of(sum(map(len, left.values())), self.progress, unit) as advance:
-            for name, part in results:
+            for name, part in chain.from_iterable(results):
                 done[name] = part
                 if folder:
                     folder.save(name, part)
@@ -117,5 +129,10 @@ def named_blocks(name: str, count: int, size: int) -> dict[str, Integers]:
     return {f"{PARTS}/{name}-{each[0]}-{each[-1]}": each for each in blocks(count, size)}
 
 
-def _named(work: Work, task: tuple[str, Any]) -> tuple[str, Any]:
-    return task[0], work(task[1])
+def _each(work: Work, tasks: Sequence[Any]) -> list[Any]:
+    return list(map(work, tasks))
+
+
+def _named(work: Work, named_tasks: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    names, tasks = zip(*named_tasks, strict=True)
+    return list(zip(names, work(tasks), strict=True))

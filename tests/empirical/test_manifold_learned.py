@@ -1,6 +1,7 @@
 """Autoencoders' ranges, confined ψ and the trainings."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import optimize, special
@@ -302,6 +303,24 @@ def test_confined_psi_where_a_space_is_parallel_to_the_boundary_or_the_point_is_
     assert (
         list(table["psi_upper"].notna()) == list(table["psi"].isna()) == [False, True, False, False]
     )
+
+
+def test_confined_points_share_their_batches_and_keep_their_own_spaces():
+    angles, calls = np.linspace(0.5, 1.2, 8), []
+    points = np.c_[np.cos(angles), np.sin(angles)]
+
+    def wall(x):
+        calls.append(len(x))
+        return 1.5 - x[:, 0]
+
+    def psi(rows):
+        options = {"time": [1, 2], "rtol": 0.2, "output": "logits", "indices": rows}
+        return confined_hitting_probability(wall, ht.Circle(), points[rows], **options).table
+
+    together, shared_calls = psi(np.arange(8)), len(calls)
+    alone = pd.concat([psi([k]) for k in range(8)], ignore_index=True)
+    pd.testing.assert_frame_equal(together, alone)
+    assert shared_calls < (len(calls) - shared_calls) / 3
 
 
 def test_the_synthetic_sets_have_their_labels():
