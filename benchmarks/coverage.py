@@ -25,6 +25,7 @@ _DISTORTED = [(2, 0.1, 48), (10, 1e-3, 16), (64, 0.01, 64), (200, 1e-4, 16)]
 CELLS: dict[str, list[tuple[int, float, int]]] = {
     **{kind + end: _WIDE for kind in ("plane", "ball", "hollow") for end in ("", "-opaque")},
     "cubed": _DISTORTED,
+    "steepening": _DISTORTED,
     "saturated": _DISTORTED,
     "uneven": [(2, 0.1, 48), (10, 1e-3, 6), (64, 0.01, 32)],
     "cone": [(10, 0.01, 24), (64, 0.01, 48), (64, 1e-3, 12), (784, 0.01, 12)],

@@ -24,6 +24,8 @@ APEX = 0.5
 # Each maps a point and its distance from the boundary to a margin of that sign.
 DISTORTIONS: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "cubed": lambda points, distance: 1e-6 * distance**3,
+    # As in a polynomial kernel, the margin is straight near the boundary and steep far from it.
+    "steepening": lambda points, distance: distance + 6 * distance**3,
     "saturated": lambda points, distance: 1e3 * torch.tanh(4 * distance),
     "uneven": lambda points, distance: distance * torch.exp(1.5 * torch.sin(2 * points[:, 1])),
     # As in a network that normalises its input, the margin moves fastest early in a path.

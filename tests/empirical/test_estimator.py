@@ -66,6 +66,13 @@ def test_error_bars_that_are_30_percent_too_small_are_rejected():
         assert coverage.binomial_p_value(miss <= 0.7 * half) < 0.001
 
 
+def test_a_margin_that_steepens_far_from_the_boundary_costs_what_a_plane_does():
+    """A gauge without a knee doubles the cost. Each median is uncertain by about 4%."""
+    plane, steep = (coverage.run_cell(family, 64, 0.01, 32) for family in ("plane", "steepening"))
+    assert steep["evaluations"].median() < 1.3 * plane["evaluations"].median()
+    assert coverage.binomial_p_value(steep["tau_covered"]) > 0.001
+
+
 def proposals_for(monkeypatch, family, dim, count):
     """What the pilot plans for the paths at each of these repeats, where μ is 1e-5."""
     make, made = pilot.make_proposal, []

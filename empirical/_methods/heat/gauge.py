@@ -14,6 +14,11 @@ from scipy import special
 from empirical._engine.arrays import Columns, Floats, Integers
 
 _POWERS = (1.0, 1 / 3, 1 / 2, 2.0)
+# Roots for a margin that is straight near the boundary and steepens further out, each with the
+# quantile of the margins' sizes at which it sets in.
+_KNEES = ((1 / 3, 0.5), (1 / 2, 0.75), (1 / 3, 0.9))
+# They are tried if the margin as it is has tails at least as heavy as with this freedom.
+_HEAVY_TAILS = 8.0
 _FREEDOMS = 2.0 ** np.arange(1, 7)[:, None]
 # Single precision tells no value above this from a margin's ceiling.
 _SATURATED = 1 - 1e-7
@@ -54,6 +59,8 @@ class Gauge(Columns):
     """A row a point."""
 
     power: Floats
+    knee: Floats
+    """The power applies to margins well above this size. Smaller ones stay in proportion."""
     ceilings: Floats
     """The level at which each column saturates, or infinity."""
     scales: Floats
@@ -61,14 +68,15 @@ class Gauge(Columns):
     """Of the Student law of the residuals. 0 means that the margins say nothing about distance."""
 
     @classmethod
-    def plain(cls, columns: int, power: float = 1.0) -> "Gauge":
+    def plain(cls, columns: int, power: float = 1.0, knee: float = 0.0) -> "Gauge":
         ones = np.ones((1, columns))
-        return cls(np.array([power]), np.inf * ones, ones, np.zeros(1))
+        return cls(np.array([power]), np.array([knee]), np.inf * ones, ones, np.zeros(1))
 
     def distances(self, owner: Integers, margins: Floats) -> Floats:
         """In units of σ, and negative inside the error set."""
         if (self.power != 1).any():
-            margins = np.sign(margins) * np.abs(margins) ** self.power[owner, None]
+            size = np.hypot(margins, self.knee[owner, None]).clip(_TINY, 1 / _TINY)
+            margins = margins * size ** (self.power[owner, None] - 1)
         if np.isfinite(self.ceilings).any():
             ceilings = self.ceilings[owner]
             opened = np.arctanh(np.clip(margins / ceilings, -_SATURATED, _SATURATED))
@@ -91,6 +99,11 @@ def fit_gauge(triples: Triples, is_early: bool) -> Gauge:
     likelihoods[0] += _EVIDENCE
     if is_early:
         likelihoods -= [_EARLY_ROOT_EVIDENCE * (form.power[0] < 1) for form in forms]
+    elif forms[0].freedom[0] <= _HEAVY_TAILS:
+        sizes = np.abs(triples.nearest.middle)
+        bent = [Gauge.plain(columns, power, np.quantile(sizes, share)) for power, share in _KNEES]
+        likelihoods = np.append(likelihoods, [_fit_scales(f, triples) - _EVIDENCE for f in bent])
+        forms += bent
     return forms[int(likelihoods.argmax())]
 
 
@@ -123,5 +136,6 @@ def _fit_scales(gauge: Gauge, triples: Triples) -> float:
     if np.isfinite(ceiling).all():
         slopes = 1 / ceiling / (1 - np.minimum(size / ceiling, _SATURATED) ** 2)
     else:
-        slopes = gauge.power * size ** (gauge.power - 1)
+        bent = np.hypot(size, gauge.knee)
+        slopes = bent ** (gauge.power - 1) * (1 + (gauge.power - 1) * (size / bent) ** 2)
     return float(likelihoods[best] + np.log(slopes / scales[at[1]]).sum())
