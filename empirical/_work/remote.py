@@ -68,6 +68,8 @@ class Remote:
         self.token, self.device = uuid.uuid4().hex, str(device)
         self._kinds = set[str]()
         self.parcel: Any = _pack(work, device, point)
+        if self._has_threads:
+            _check_threads(work, self.parcel, device)
         if self.is_dask:
             if not client.nthreads():
                 message = "The cluster has no workers yet. The job waits until one joins."
@@ -79,6 +81,14 @@ class Remote:
     def slots(self) -> int:
         """How many tasks can run at once."""
         return (sum(self.executor.nthreads().values()) if self.is_dask else os.cpu_count()) or 1
+
+    @property
+    def _has_threads(self) -> bool:
+        """Whether one process may run several tasks at once."""
+        if self.is_dask:
+            return max(self.executor.nthreads().values(), default=1) > 1
+        is_pool = isinstance(self.executor, futures.ThreadPoolExecutor)
+        return is_pool and self.executor._max_workers > 1
 
     @property
     def devices_used(self) -> str:
@@ -176,6 +186,16 @@ def _run(token: str, parcel: bytes, sender: str, task: Any) -> tuple[str, Any]:
         # The machine that sent the work may have no GPU, and this one may.
         device = choose_device(os.environ.get("HEATTHEORY_DEVICE", sender))
         return there_or_on_cpu(first_task, device)[0]
+
+
+def _check_threads(work: Work, parcel: bytes, device: torch.device) -> None:
+    """Try the copies that two threads of a worker would have, here."""
+    if _classifiers(work):
+        (one, expected), (other, _) = _unpack(parcel), _unpack(parcel)
+        copies = (_classifiers(_moved(each, device)) for each in (one, other))
+        for scores, *pair in zip(expected, *copies, strict=True):
+            scores.check(pair[0], is_same_device=True)  # So that no other fault is blamed on them.
+            scores.check_threads(pair)
 
 
 class _Pickler(cloudpickle.Pickler):

@@ -221,13 +221,34 @@ def test_the_original_size_counts_a_shared_weight_once(tmp_path):
     assert f"from {4 * (16 + 4)} bytes" in found.summary()
 
 
-WALLS = """import os
+WALLS = """import os, time
 PLACE = 140.0
 def logit(x): return x[:, 0] - PLACE
 def label(x): return (x[:, 0] > PLACE).astype(int)
 def chance(x): return 0.5 + 0.5 * (logit(x) / 4).clip(-1, 1)
+def steep(x): return 0.5 + 0.5 * (50 * logit(x)).clip(-1, 1)
+SEEN = {}
+def through_a_global(x):
+    SEEN["scores"] = logit(x)
+    time.sleep(0.001)
+    return SEEN["scores"]
 def configured(x): return x[:, 0] - float(os.environ["WALL"])
 """
+
+
+def test_a_model_that_threads_would_disturb_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "shared_walls.py").write_text(WALLS)
+    monkeypatch.syspath_prepend(tmp_path)
+    walls, point = importlib.import_module("shared_walls"), np.array([[120.0, 80, 60, 30]])
+
+    def distance(model, threads):
+        with ThreadPoolExecutor(threads) as pool:
+            return empirical.boundary_distance(model, point, executor=pool).table["distance"][0]
+
+    found = [distance(walls.logit, 2), distance(walls.through_a_global, 1)]
+    assert found == pytest.approx([20, 20], rel=1e-3)
+    with pytest.raises(InputError, match="when two threads call it at once"):
+        distance(walls.through_a_global, 2)
 
 
 def test_a_worker_that_lacks_a_run_time_setting_is_refused(tmp_path, monkeypatch):
@@ -237,6 +258,10 @@ def test_a_worker_that_lacks_a_run_time_setting_is_refused(tmp_path, monkeypatch
         walls, point = importlib.import_module("walls"), np.array([[120.0, 80, 60, 30]])
         distance = partial(empirical.boundary_distance, inputs=point, executor=pool)
         assert distance(walls.logit).table["distance"][0] == pytest.approx(20, rel=1e-3)
+        walls.PLACE = 141.0
+        for model in (walls.label, walls.steep):
+            with pytest.raises(InputError, match="other scores on a worker"):
+                distance(model)
         walls.PLACE = 160.0
         for model in (walls.logit, walls.label, walls.chance):
             with pytest.raises(InputError, match="other scores on a worker"):

@@ -42,7 +42,7 @@ def find_decisions(decider: Classifier, sample: np.ndarray, data: np.ndarray) ->
         with suppress(ModelError):  # It may take only inputs near the data.
             labels = np.concatenate([labels, values_of(decider.raw_scores(batch))])
             points = torch.cat([points, batch])
-    crossings = find_crossings(decider, points, labels, starts)
+    crossings = find_crossings(decider.raw_scores, points, labels, starts)
     if len(beside := crossings.either_side(_CLEARANCE)):
         points = torch.cat([points, beside])
         labels = np.concatenate([labels, values_of(decider.raw_scores(beside))])

@@ -66,7 +66,7 @@ class Crossings(NamedTuple):
 
 
 def find_crossings(
-    labeller: Classifier, points: torch.Tensor, labels: np.ndarray, first: int
+    labeller: Callable[[torch.Tensor], Scores], points: torch.Tensor, labels: np.ndarray, first: int
 ) -> Crossings:
     """Bisect from some of the ``first`` points to the nearest with another label, if any has."""
     most = int(np.clip(2**16 // points.shape[1], 4, 64)) if len(set(labels)) > 1 else 0
@@ -77,7 +77,7 @@ def find_crossings(
     before, after = starts.new_zeros(len(starts), 1), starts.new_ones(len(starts), 1)
     for _ in range(_HALVINGS if most else 0):
         middle = (before + after) / 2
-        same = values_of(labeller.raw_scores(starts + middle * steps)) == own
+        same = values_of(labeller(starts + middle * steps)) == own
         stays = torch.as_tensor(same, device=points.device)[:, None]
         before, after = middle.where(stays, before), after.where(stays, middle)
     return Crossings(starts, steps, before, after)

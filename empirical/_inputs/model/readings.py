@@ -239,7 +239,8 @@ def _read(
     def at_boundary() -> list[Scores]:
         """The scores on either side of the crossings, or nothing if there are none."""
         labels = values_of(every.scores)
-        brackets = find_crossings(classifier, every.points, labels, len(labels)).either_side()
+        crossings = find_crossings(classifier.raw_scores, every.points, labels, len(labels))
+        brackets = crossings.either_side()
         return [classifier.raw_scores(brackets)] if len(brackets) else []
 
     if output is None and returned.is_real(scores) and returned.holds_labels(scores):
