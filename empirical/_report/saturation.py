@@ -14,7 +14,9 @@ from empirical._report.gallery import image_rows
 from empirical._report.normals import normal_blocks
 from empirical._report.ratios import ratio_section
 from empirical._runs.comparison import (
+    LAYER_UNITS,
     by_group,
+    noise_setting,
     over_flat,
     points_of,
     spread_of,
@@ -99,6 +101,8 @@ def _overview(runs: _Named) -> Section:
     columns = ["model", "points measured", "noise", "error under it", "saturation over flat"]
     has_target = any(target_of(run.manifest) for run in runs.values())
     caption = _LEAD + " Where a run has a target, only a change to it is an error." * has_target
+    if len(runs) > 1 and any(noise_setting(run, "kind") == "layer" for run in runs.values()):
+        caption += f" {LAYER_UNITS}"
     lead = [Table(pd.DataFrame(table, columns=columns), caption)] if table else []
     counts = " ".join(
         f"{name} has {count_statuses(r.table, r.manifest)}" for name, r in runs.items()

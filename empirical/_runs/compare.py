@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import stats
 
 from empirical._errors import InputError
 from empirical._runs.comparison import (
+    LAYER_UNITS,
     QUANTITIES,
     noise_setting,
     numbered_like,
@@ -25,8 +27,11 @@ from empirical._runs.status import Status
 from empirical._runs.summary import Estimate, target_caveat, target_of
 from empirical._runs.survey import CURVES, FEWEST_HITS, Survey
 from empirical._runs.verdicts import RANKING, verdicts
+from empirical._store.identity import same_identity
 
 _SHAPE = ["tau_over_flat", "bending", "roughness", "distance", "isoperimetric_saturation"]
+# A measurement's small bias in these depends on the model, so it does not cancel in a ratio.
+_STOPPED_ON_OWN_ERROR = ("psi", "gamma", "mu", "tau_over_flat", "bending", "roughness")
 # Runs whose shares of points followed in steps differ by less than this are biased alike.
 _ALIKE_IN_STEPS = 0.05
 # If a larger share of the points has a value in only some runs, the ratio does not rank the models.
@@ -262,7 +267,9 @@ def _logs(key: _Key, tables: Sequence[pd.DataFrame]) -> list[np.ndarray]:
 def _ratio(key: _Key, first: pd.DataFrame, second: pd.DataFrame) -> tuple[float, float, float, int]:
     before, after = _logs(key, [first, second])
     unseen = 0.0 if np.isnan(key[1]) else _unseen_variance(key[0], first, second)
-    return *_geometric_mean(after, -before, unseen=unseen), len(before)
+    ratio = _geometric_mean(after, -before, unseen=unseen)
+    is_biased = np.isnan(key[1]) and key[0] in _STOPPED_ON_OWN_ERROR
+    return *(ratio.allowing_for_bias() if is_biased else ratio), len(before)
 
 
 def _unseen_variance(quantity: str, first: pd.DataFrame, second: pd.DataFrame) -> float:
@@ -322,6 +329,12 @@ def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Ite
             "A lone run that is compared with a group is assumed to vary with its training seed "
             "as much as the group's runs do."
         )
+    for name, group in groups.items():
+        if any(_is_same_model(*pair) for pair in combinations(group, 2)):
+            yield (
+                f"Two runs of {name} seem to be of the same model. The intervals allow for the "
+                "luck of training only if each run of a group comes from its own training seed."
+            )
     if table["ratio"][table["sigma"] > 0].isna().any():
         yield (
             f"Some ratios are missing, because each needs {FEWEST_HITS} hits in every survey. "
@@ -355,11 +368,17 @@ def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Ite
             "low, and lower still where the wrong region is thin, so a difference in them may not "
             "be real. γ is not affected."
         )
-    if len(units := dict.fromkeys(run.manifest["units"] for run in runs)) > 1:
+    if any(noise_setting(run, "kind") == "layer" for run in runs):
+        yield LAYER_UNITS
+    elif len(units := dict.fromkeys(run.manifest["units"] for run in runs)) > 1:
         yield (
             "A ratio of lengths may not say which model is more robust, because the lengths are "
             f"in {' and in '.join(units)}."
         )
+
+
+def _is_same_model(first: Any, second: Any) -> bool:
+    return same_identity(first.manifest["model"], second.manifest["model"])
 
 
 def _can_be_ranked(runs: list[Any]) -> bool:

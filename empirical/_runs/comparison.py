@@ -35,6 +35,10 @@ QUANTITIES = {
     "isoperimetric_saturation": "isoperimetric saturation",
 }
 NEED_NO_TAU = ("psi", "gamma", "distance")
+LAYER_UNITS = (
+    "Noise on a layer is in that layer's own units. Each model scales its layers in its own way, "
+    "so lengths, and chances at one length, do not say which model is more robust."
+)
 
 
 def points_of(run: Measurement) -> pd.DataFrame:

@@ -1,9 +1,21 @@
 """Tables of text in Markdown and LaTeX. Every cell stays text, whatever it holds."""
 
 import re
+import unicodedata
 
 import pandas as pd
 
+# pdflatex has these only as commands for mathematics.
+_MATHEMATICS = {
+    letter: "\\" + (name.capitalize() if letter.isupper() else name)
+    for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+    for name in [unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")]
+} | {
+    "ϵ": r"\epsilon", "ϕ": r"\phi", "ℓ": r"\ell", "∞": r"\infty", "√": r"\surd", "−": "-",
+    "≈": r"\approx", "≤": r"\leq", "≥": r"\geq", "≠": r"\neq", "⁻": "^-",
+    **{digit: f"^{k}" for k, digit in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},
+    **{digit: f"_{k}" for k, digit in enumerate("₀₁₂₃₄₅₆₇₈₉")},
+}  # fmt: skip
 _LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -14,7 +26,7 @@ _LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
     # After the end of a row, these two would be read as its options.
     "[": "{[}",
     "*": "{*}",
-    **{"ψ": r"$\psi$", "γ": r"$\gamma$", "μ": r"$\mu$", "τ": r"$\tau$", "σ": r"$\sigma$"},
+    **{mark: f"${form}$" for mark, form in _MATHEMATICS.items()},
 }
 
 
@@ -28,7 +40,8 @@ def as_markdown(cells: pd.DataFrame, caption: str) -> str:
 
 def as_latex(cells: pd.DataFrame, caption: str) -> str:
     def text(cell: str) -> str:
-        return " ".join(cell.split()).translate(str.maketrans(_LATEX))
+        escaped = " ".join(cell.split()).translate(str.maketrans(_LATEX))
+        return re.sub("-(?=-)", "-{}", escaped)  # Two hyphens would become a dash.
 
     escaped = cells.map(text).rename(columns=text)
     return escaped.to_latex(index=False, escape=False, caption=text(caption))

@@ -66,6 +66,7 @@ def test_which_runs_are_called_more_robust(run, first, second, units, is_ranked)
     text = empirical.compare({"a": changed(run, first), "b": twice}).summary()
     assert ("that of a, so it is more robust" in text) == is_ranked
     assert ("and in inches" in text) == bool(units)
+    assert ("that layer's own units" in text) == (second.get("noise") == {"kind": "layer"})
 
 
 def test_groups_that_differ_only_by_seed_have_welch_s_interval(run):
@@ -137,6 +138,26 @@ def test_names_stay_text(run):
     assert r"a\_1 \& 50\%" in found.to_latex()
     assert found.to_latex().isascii()
     assert r"| \[\\input{x}\] \| \<b\>\* | 2.000" in found.to_markdown()
+
+
+def test_signs_in_names_become_latex_commands(run):
+    text = empirical.compare({"plain": run, "ℓ∞ ε≤10⁻³ λ--Δ": run}).to_latex()
+    assert r"$\ell$$\infty$ $\epsilon$$\leq$10$^-$$^3$ $\lambda$-{}-$\Delta$" in text
+
+
+def test_a_model_that_comes_twice_in_a_group_is_noted(run):
+    other = empirical.measure(plane(0.2), POINTS, volume=0.1, rtol=0.3, output="logits")
+    notes = empirical.compare({"a": [run, other], "b": [other, other]}).notes
+    assert [note[:13] for note in notes if "same model" in note] == ["Two runs of b"]
+
+
+def test_a_difference_within_the_estimator_s_bias_is_not_called_real(run):
+    def interval(factor):
+        lower = replace(run, table=run.table.assign(tau=factor * run.table.tau))
+        table = empirical.compare({"a": run, "b": lower}).table
+        return table.set_index("quantity").loc["tau_over_flat"]
+
+    assert interval(0.97).high < 1 < interval(0.994).high
 
 
 def test_what_cannot_be_compared(run):

@@ -135,7 +135,8 @@ def test_spread_and_pairs_against_their_law(image_run):
     ratio = empirical.compare([first, second]).table.set_index("quantity").loc["tau_over_flat"]
     assert np.log(ratio.ratio) == pytest.approx(0.1, abs=0.013)
     # Pairing cancels the real spread, so only the noise of both runs is left.
-    assert np.log(ratio.high / ratio.ratio) == pytest.approx(1.96 * 0.1 / 1000**0.5, rel=0.07)
+    half = np.log(ratio.high / ratio.ratio / 1.01)  # Without the allowance for bias.
+    assert half == pytest.approx(1.96 * 0.1 / 1000**0.5, rel=0.07)
 
 
 def test_error_over_flat_against_repeats_in_the_plane():
