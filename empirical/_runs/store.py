@@ -102,6 +102,13 @@ def check_same_run(
     ``returns_names`` says that the model's outputs are the names of its classes.
     """
     others = []
+    lengths = wanted.get("padded_length"), stored.get("padded_length")
+    if all(lengths) and lengths[0] != lengths[1]:
+        raise InputError(
+            f"{folder} holds sentences that were padded to {lengths[1]} tokens, and these are "
+            f"padded to {lengths[0]}, which is the length of the longest. To extend a run, pad the "
+            "token ids to one length in every call. Otherwise write elsewhere."
+        )
     if stored["point_shape"] != wanted["point_shape"]:
         shapes = tuple(wanted["point_shape"]), tuple(stored["point_shape"])
         others.append(f"the data have shape {shapes[0]} here and {shapes[1]} there")

@@ -174,6 +174,7 @@ def describe_run(
         },
         "predicted": problem.accuracy is None,
         "tokenizer": problem.tokenizer_digest,
+        "padded_length": problem.padded_length,
         "point_shape": list(problem.point_shape),
         "dim": problem.noise_dim,
         "point_count": problem.source.count,

@@ -17,6 +17,7 @@ from empirical._inputs.model.copies import flush_tiny_weights, private_copy, wei
 from empirical._inputs.model.fitted import known_columns
 from empirical._inputs.model.forward import Forward
 from empirical._inputs.model.layers import Split, Wrapper, layer_name
+from empirical._inputs.model.token_places import TokenPlaces
 from empirical._inputs.model.tokens import (
     TokenModel,
     Tokens,
@@ -24,6 +25,7 @@ from empirical._inputs.model.tokens import (
     has_tokenizer,
     network_of,
     read_tokens,
+    unmarked_padding,
     unpassed_mask,
     word_embedding,
 )
@@ -150,24 +152,20 @@ def _of_text(
     vars(split.tail)["config"] = getattr(network, "config", None)  # It names the classes.
     source = _hidden_source(tokens.source, split, lambda rows: on_device(tokens.rows(rows)))
     problem = prepare(split.tail, source, labels, calling, **choice)
-    if caution := unpassed_mask(whole, tokens):
+    for caution in filter(None, (unpassed_mask(whole, tokens), unmarked_padding(network, tokens))):
         problem.warn(caution)
     # The layer's values round differently from batch to batch, and the ids do not.
     rows = tokens.rows(np.arange(source.count))
-    problem.digests = point_digests(rows)
-    problem.model, problem.words = network, tokens.words
-    problem.tokenizer_digest = tokens.tokenizer_digest
+    problem.digests, problem.padded_length = point_digests(rows), rows.shape[2]
+    problem.model, problem.tokenizer_digest = network, tokens.tokenizer_digest
     if has_decoder(network) and name == word_embedding(network):
         problem.warn(_CLEAN_DECODER)
-    in_layer = np.arange(problem.dim) < math.prod(split.shape)
-    added = split.shape[0] - rows.shape[2] if len(split.shape) == 2 else -1
-    # A model such as Longformer pads the ids further before it embeds them.
-    if added < 0 or (added and name != word_embedding(network)):
-        return _in_layer(replace(problem, words=None), split, name, in_layer)
+    places = TokenPlaces(split, example, name == word_embedding(network))
+    problem.words = tokens.words if places.has_a_row_a_token else None
 
     def free(position: int) -> Flags:
-        is_token = np.pad(tokens.is_token(position), (0, added))
-        return in_layer & np.resize(is_token.repeat(split.shape[1]), problem.dim)
+        in_layer = places.of(tokens.is_token(position))
+        return np.pad(in_layer, (0, problem.dim - len(in_layer)))
 
     return _in_layer(problem, split, name, free)
 

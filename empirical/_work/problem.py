@@ -81,6 +81,8 @@ class Problem:
     words: list[list[str]] | None = None
     """The tokens of each sentence."""
     tokenizer_digest: str | None = None
+    padded_length: int | None = None
+    """The number of tokens to which every sentence is padded."""
     warned: frozenset[str] = frozenset()
     """The notes that have already been shown as warnings."""
 

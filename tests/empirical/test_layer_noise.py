@@ -103,6 +103,48 @@ def test_padding_stays_still(ids):
     assert np.count_nonzero(found.points[1].any(axis=1)) == 1
 
 
+class Filtered(nn.Module):
+    """Its layer puts the channels first. The margin is 1 plus the sum of the sentence's values."""
+
+    def __init__(self, window):
+        super().__init__()
+        self.places, self.words = nn.Embedding(9, 1), nn.Embedding(4, 1, padding_idx=0)
+        self.filters, self.window = nn.Conv1d(1, 6, window, bias=False), window
+        nn.init.zeros_(self.filters.weight)
+
+    def forward(self, ids):
+        values = self.filters(self.words(ids).transpose(1, 2))
+        return 1 + (values * (ids[:, None, self.window - 1 :] > 0)).sum(dim=(1, 2))
+
+
+@pytest.mark.parametrize(("window", "longest"), [(1, 5), (1, 6), (2, 6), (2, 7)])
+def test_padding_stays_still_whichever_axis_runs_along_the_sentence(window, longest):
+    """The layer's six channels may be as many as its positions, or as the tokens."""
+    options = {"noise": Noise.layer("filters"), "rtol": 0.3, "distances": True, "output": "logits"}
+    row = empirical.measure(Filtered(window), [[1, 2, 3], [2] * longest], **options).table.iloc[0]
+    count = 6 * (4 - window)
+    assert row.radius**2 / row.time == pytest.approx(count)
+    assert row.distance == pytest.approx(count**-0.5, rel=1e-3)
+
+
+def test_padding_that_nothing_declares_is_warned_of():
+    model = Bag()
+    model.embedding.padding_idx = None
+    with pytest.warns(empirical.MeasurementWarning, match="end in several tokens with the id 0"):
+        empirical.boundary_distance(model, [[1, 2, 0, 0]], noise=Noise.layer("embedding"), steps=5)
+
+
+def test_a_run_takes_new_words_and_names_a_new_length(tiny_bert, tmp_path):
+    def survey(*more):
+        options = {"noise": Noise.layer("ffn.lin1"), "sigma": 0.3, "out": tmp_path}
+        return empirical.survey(tiny_bert[1], [[2, 4, 3], *more], **options).table
+
+    survey()
+    assert len(survey([2, 7, 3])) == 2
+    with pytest.raises(InputError, match="padded to 3 tokens, and these are padded to 4"):
+        survey([2, 4, 7, 3])
+
+
 @pytest.mark.parametrize("length", [2, 3, 4])
 def test_positions_that_all_sentences_share_are_not_taken_for_a_batch(length):
     class Placed(nn.Module):

@@ -157,6 +157,12 @@ class Split:
             with suppress(Exception):  # A trace of a user's code can raise anything.
                 self._trace(spliced, example)
 
+    def shape_for(self, inputs: Tensor) -> tuple[int, ...] | None:
+        """The layer's `shape` for inputs of another size; None if the module fails on them."""
+        with suppress(Exception), torch.no_grad():  # A user's model can raise anything.
+            return tuple(self._head(inputs.clone())[0].shape[1:])
+        return None
+
     def rows(self, inputs: Tensor) -> Tensor:
         hidden, *carried = self._head(inputs.clone())
         lacking = [full - size for full, size in zip(self.shape, hidden.shape[1:], strict=True)]

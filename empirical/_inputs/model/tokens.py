@@ -54,8 +54,8 @@ class Tokens:
         return self.columns[_MASK][position] > 0
 
     def example(self) -> np.ndarray:
-        """A batch without padding."""
-        rows = self.rows(np.arange(3) % self.source.count)
+        """The longest sentences, with a mask that hides nothing."""
+        rows = self.rows(np.resize(np.argsort(-self.columns[_MASK].sum(axis=1), kind="stable"), 3))
         rows[:, 1] = _UNIT
         return rows
 
@@ -77,6 +77,8 @@ class TokenModel(Wrapper):
         self.needs_a_token = any(isinstance(k, nn.TransformerEncoder) for k in network.modules())
         self.end = end if all(end in row for row in tokens.columns[_IDS]) else None
         largest = torch.tensor([[max(each.max(), 1)] for each in tokens.columns.values()])
+        # Where the vocabulary is known, the probes that identify the model ignore the data.
+        largest[0] = largest[0].clamp(min=_vocabulary_size(network) - 1)
         self.register_buffer("largest", largest, persistent=False)
 
     @property
@@ -157,6 +159,18 @@ def unpassed_mask(model: TokenModel, tokens: Tokens) -> str | None:
     )
 
 
+def unmarked_padding(network: nn.Module, tokens: Tokens) -> str | None:
+    """A warning, if a sentence ends in a run of zeros that nothing declares to be padding."""
+    ids = tokens.columns[_IDS]
+    is_unmarked = not tokens.has_own_mask and _padding_id(network) is None
+    if not (is_unmarked and ids.shape[1] > 2 and (ids[:, -2:] == 0).all(axis=1).any()):
+        return None
+    return (
+        "Some sentences end in several tokens with the id 0, which the noise moves like any other. "
+        "If they are padding, give the embedding a padding_idx, or pass an attention mask."
+    )
+
+
 def network_of(model: Any) -> Any:
     return model.model if has_tokenizer(model) else model
 
@@ -171,14 +185,24 @@ def has_decoder(network: Any) -> bool:
 
 
 def word_embedding(network: Any) -> str | None:
-    """The name of the embedding that a Hugging Face model states, or else of the first one."""
+    """The name of the embedding that a Hugging Face model states, or else of the first one.
+
+    One with a ``padding_idx`` comes before the others, which may be for positions.
+    """
     layers = network.named_modules() if isinstance(network, nn.Module) else ()
     names = {layer: name for name, layer in layers if isinstance(layer, nn.Embedding)}
     with suppress(AttributeError, KeyError, NotImplementedError):
         # An encoder and a decoder share their weights with an embedding that is never called.
         reader = network.get_encoder() if has_decoder(network) else network
         return names[reader.get_input_embeddings()]
-    return next(iter(names.values()), None)
+    return names[min(names, key=lambda layer: layer.padding_idx is None)] if names else None
+
+
+def _vocabulary_size(network: nn.Module) -> int:
+    """0 if the embedding that was taken for the words' may be another."""
+    words: Any = network.get_submodule(word_embedding(network) or "")
+    is_alone = sum(isinstance(layer, nn.Embedding) for layer in network.modules()) == 1
+    return words.num_embeddings if is_alone or hasattr(network, "get_input_embeddings") else 0
 
 
 def read_tokens(model: Any, inputs: Any) -> Tokens | None:

@@ -1,0 +1,50 @@
+"""Which of a layer's values belong to a sentence, and which to its padding."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from torch import Tensor
+
+from empirical._engine.arrays import Flags
+from empirical._inputs.model.layers import Split
+
+
+@dataclass
+class TokenPlaces:
+    """An axis of the layer runs along the sentence if it shrinks when the sentence does."""
+
+    split: Split
+    example: Tensor
+    """A batch at the padded length, which is its last axis."""
+    is_embedding: bool
+    """Whether the layer is the embedding of the words."""
+    _shapes: dict[int, tuple[int, ...] | None] = field(default_factory=dict)
+
+    @property
+    def has_a_row_a_token(self) -> bool:
+        length, shape = self.example.shape[-1], self.split.shape
+        if self.is_embedding or len(shape) != 2:
+            return len(shape) == 2 and shape[0] >= length
+        # If the model takes only one length, the first axis is judged by its size alone.
+        shorter = self._shape_at(max(length - 1, 1))
+        return shape[0] == length and shorter in (None, (length - 1, shape[1]))
+
+    def of(self, is_token: Flags) -> Flags:
+        """Flat flags for the layer's values, from those for the padded sentence."""
+        shape, kept = self.split.shape, np.ones(self.split.shape, bool)
+        if self.has_a_row_a_token:  # A model such as Longformer pads the ids further.
+            return np.pad(is_token, (0, shape[0] - len(is_token))).repeat(shape[1])
+        own = self._shape_at(max(int(is_token.sum()), 1)) or shape
+        for axis in np.flatnonzero(np.less(own, shape)):
+            along = np.arange(shape[axis])[:: 1 if is_token[0] else -1] < own[axis]
+            np.moveaxis(kept, axis, 0)[~(is_token if shape[axis] == len(is_token) else along)] = 0
+        return kept.ravel()
+
+    def _shape_at(self, length: int) -> tuple[int, ...] | None:
+        """At the least length that the model takes, from this one to just below the padded one."""
+        for each in range(length, self.example.shape[-1]):
+            if each not in self._shapes:
+                self._shapes[each] = self.split.shape_for(self.example[..., :each])
+            if (shape := self._shapes[each]) and len(shape) == len(self.split.shape):
+                return shape
+        return None
