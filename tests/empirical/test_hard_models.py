@@ -17,6 +17,7 @@ from empirical._methods.heat.results import heat_row
 from empirical._methods.heat.sampling import HeatEstimates
 from empirical._methods.heat.stopping import Ending
 from empirical._methods.heat.tally import Quantity, Tally
+from empirical._methods.heat.tuning import TUNING
 
 
 def two_classes(margin):
@@ -126,6 +127,8 @@ def test_a_guess_that_the_audit_contradicts_twice_is_reported(monkeypatch, given
     result = measure()
     assert (result.table["status"] == "unreliable").all()
     assert "No point has a τ" in result.summary()
+    monkeypatch.setitem(vars(TUNING), "price_margin", 0.01)  # A budget then ends inside a wave.
+    assert (measure().table["status"] == "unreliable").all()
 
 
 def test_a_budget_spent_on_few_hits_says_that_the_errors_cannot_be_trusted():
