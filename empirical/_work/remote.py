@@ -3,6 +3,7 @@
 import io
 import itertools
 import math
+import multiprocessing
 import os
 import pickle
 import sys
@@ -172,6 +173,8 @@ def _dask() -> Any:
 
 def _run(token: str, parcel: bytes, sender: str, task: Any) -> tuple[str, Any]:
     def first_task(device: torch.device) -> tuple[str, Any]:
+        if getattr(multiprocessing.current_process(), "_start_method", None) == "fork":
+            torch.set_num_threads(1)  # A forked process would wait for ever for OpenMP's threads.
         work, expected = _unpack(parcel)
         work = _moved(work, device)
         for scores, classifier in zip(expected, _classifiers(work), strict=True):

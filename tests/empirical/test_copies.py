@@ -3,6 +3,8 @@
 import importlib
 import multiprocessing
 import os
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
@@ -234,6 +236,23 @@ def through_a_global(x):
     return SEEN["scores"]
 def configured(x): return x[:, 0] - float(os.environ["WALL"])
 """
+
+
+FORKED_POOL = """
+import multiprocessing, torch, empirical
+from concurrent.futures import ProcessPoolExecutor
+torch.set_num_threads(2)
+model, points = torch.nn.Linear(512, 2), torch.randn(512, 512)
+points.exp()
+with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    print(empirical.measure(model, points[:1], rtol=0.3, executor=pool).table.status[0])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks by default.")
+def test_a_forked_worker_does_not_wait_for_its_parent_s_threads():
+    command = ["timeout", "120", sys.executable, "-c", FORKED_POOL]  # It also ends the worker.
+    assert subprocess.run(command, capture_output=True, text=True, check=False).stdout == "ok\n"
 
 
 def test_a_model_that_threads_would_disturb_is_refused(tmp_path, monkeypatch):
