@@ -156,6 +156,24 @@ def test_the_bound_is_for_the_file_and_pays_for_preprocessing(blobs):
     assert after.choice_bits[0] == before.choice_bits[0] + 64
 
 
+@pytest.mark.parametrize(
+    "hold", [lambda layer: layer, lambda layer: layer.forward, lambda layer: lambda x: layer(x)]
+)
+def test_the_bound_pays_for_layers_that_are_not_registered(hold):
+    class Holder(nn.Linear):
+        def forward(self, x):
+            return super().forward(self.hidden[0](x))
+
+    torch.manual_seed(0)
+    points, model = torch.randn(50, 20), Holder(50, 2)
+    model.hidden = [hold(nn.Linear(20, 50))]
+    labels = model(points).argmax(dim=1)
+    small = empirical.compress(model, points, labels, keep=1, epochs=0)
+    found = heat_bound(model, small, points, labels, time=1, steps=1)
+    bits = 8 * len(small.data) + 24 * 20 * 50  # A random float takes over 24 bits.
+    assert found.table["size"][0] > np.sqrt(bits * np.log(2) / (2 * 50))
+
+
 @pytest.mark.parametrize("is_buffer", [True, False])
 def test_the_bound_pays_for_numbers_that_the_file_leaves_out(is_buffer):
     class Memory(nn.Linear):

@@ -214,6 +214,20 @@ def test_draws_share_their_batches_where_nothing_bypasses_the_layer(two_layers, 
     assert few < many / 8
 
 
+def test_a_layer_that_is_called_again_or_left_out_is_named():
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cell, self.unused = linear([[1, 0, 0], [0, 1, 0], [0, 1, 1]]), nn.Linear(1, 1)
+
+        def forward(self, x):
+            return self.cell(self.cell(x))
+
+    with pytest.warns(empirical.MeasurementWarning, match="calls 'cell' more than once"):
+        found = capacity_sensitivity(Recurrent(), POINT, draws=2, time=9)
+    assert any(note.endswith("first axis: 'unused'.") for note in found.notes)
+
+
 def test_noise_too_small_to_see_still_has_an_error(two_layers):
     options = {"layers": "0", "noise": 1e-5, "time": 1, "draws": 2, "paths": 50, "steps": 1}
     (row,) = capacity_sensitivity(two_layers, POINT, **options).table.itertuples()

@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from types import ModuleType
+from itertools import chain
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -65,17 +66,32 @@ def _are_equal(some: list[Array], others: list[Array]) -> bool:
 
 def held_arrays(module: nn.Module) -> Held:
     """The tensors and arrays in each attribute of each layer."""
+    own = set(map(id, module.modules()))
     return {
-        (layer, name): list(_arrays(value, _DEPTH))
+        (layer, name): list(_arrays(value, _DEPTH, own))
         for layer, part in module.named_modules()
         for name, value in list(vars(part).items())
     }
 
 
-def _arrays(value: Any, depth: int) -> Iterator[Array]:
+def _arrays(value: Any, depth: int, own: set[int]) -> Iterator[Array]:
     if isinstance(value, Tensor | np.ndarray):
         yield value
-    elif depth and not isinstance(value, nn.Module | ModuleType):  # A layer has its own entries.
+    elif isinstance(value, nn.Module):
+        if id(value) not in own:  # As in a plain list. The module's layers have their own entries.
+            yield from chain(value.parameters(), value.buffers())
+    elif depth and not isinstance(value, ModuleType):
         parts = value if isinstance(value, dict) else getattr(value, "__dict__", {})
         for part in list(value if isinstance(value, list | tuple | deque) else parts.values()):
-            yield from _arrays(part, depth - 1)
+            yield from _arrays(part, depth - 1, own)
+        for layer in _layers_called_by(value):
+            yield from _arrays(layer, depth, own)
+
+
+def _layers_called_by(function: Any) -> list[nn.Module]:
+    """Those to which a method is bound, or which a closure holds."""
+    reached = [function.__self__] if isinstance(function, MethodType) else []
+    for cell in (function.__closure__ or ()) if isinstance(function, FunctionType) else ():
+        with suppress(ValueError):  # The cell is empty.
+            reached.append(cell.cell_contents)
+    return [each for each in reached if isinstance(each, nn.Module)]

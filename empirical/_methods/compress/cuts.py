@@ -5,6 +5,7 @@ takes in the activation, normalisation and pooling between the two. For the last
 layer's own output. Hooks do the cutting, so the module's code may be anything.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from empirical._engine.keys import normals, point_keys
 from empirical._errors import InputError
 from empirical._inputs.data.source import listed
 from empirical._inputs.model.classifier import Classifier
-from empirical._inputs.model.copies import speed_ups
+from empirical._inputs.model.copies import layers_watched, speed_ups
 from empirical._inputs.model.early_reads import inputs_read_early
 from empirical._inputs.model.forward import Forward
 from empirical._inputs.model.layers import Change, hooked, overwritten
@@ -40,6 +41,8 @@ class Cut:
     """Whether the scores depend on the point through the hidden space alone."""
     is_read_early: bool = False
     """Whether something reads the hidden values before the next layer does, and so too early."""
+    is_repeated: bool = False
+    """Whether the layer is called again after the cut, which is at its first call."""
 
     def moved_to(self, device: torch.device) -> Self:
         return replace(self, classifier=self.classifier.moved_to(device))
@@ -110,6 +113,9 @@ def find_cuts(setting: Setting) -> dict[str, Cut]:
 
     usual, cuts = inputs_seen(), {}
     early = inputs_read_early(layers, partial(classifier.forward, probes))
+    calls = Counter[nn.Module]()
+    with layers_watched(network, lambda _name, layer, *_: calls.update([layer])):
+        classifier.forward(probes)
     # Two sizes, because an input that all the points share may have the batch's length by chance.
     fewer = inputs_seen(probes[:2])
     batched = {k for k, v in fewer.items() if (len(usual.get(k, ())), len(v)) == (len(probes), 2)}
@@ -118,8 +124,9 @@ def find_cuts(setting: Setting) -> dict[str, Cut]:
             changed = [k for k, v in inputs_seen().items() if not _same(v, usual.get(k))]
         reader = next((later for later in changed if later in usual), None)
         if {name, reader or name} <= batched:
+            layer, next_layer = layers[name], layers[reader] if reader else None
             cut = Cut(
-                classifier, layers[name], layers[reader] if reader else None, values[0].numel()
+                classifier, layer, next_layer, values[0].numel(), is_repeated=calls[layer] > 1
             )
             sealed = _is_sealed(cut, probes)
             cuts[name] = replace(cut, sealed=sealed, is_read_early=reader in early and not sealed)
@@ -150,11 +157,24 @@ def chosen_cuts(
     wanted = list(cuts) if names is None else [names] if isinstance(names, str) else list(names)
     if unknown := [name for name in wanted if name not in cuts]:
         raise InputError(
-            f"The model has no Linear or Conv layer {unknown[0]!r} that is called on a batch of "
-            f"points. Choose from: {', '.join(map(repr, cuts)) or 'none'}."
+            f"The model has no Linear or Conv layer {unknown[0]!r} that takes a batch of points "
+            "along its first axis, and whose next layer does too. "
+            f"Choose from: {', '.join(map(repr, cuts)) or 'none'}."
         )
     if not wanted:
         raise InputError("There is no Linear or Conv layer to look at. Name at least one.")
+    if names is None and (
+        others := [k for k in weighted_layers(setting.problem.model) if k not in cuts]
+    ):
+        setting.problem.notes += (
+            f"These layers are left out, because they or their next layers are not called with the "
+            f"batch as their first axis: {listed(others)}.",
+        )
+    if repeated := [name for name in wanted if cuts[name].is_repeated]:
+        setting.problem.warn(
+            f"The model calls {listed(repeated)} more than once, and only the first call is "
+            "perturbed. The values there understate what a change to the weights would do."
+        )
     if early := [name for name in wanted if cuts[name].is_read_early]:
         setting.problem.warn(
             f"After {listed(early)}, the model reads the hidden values before it calls the next "
