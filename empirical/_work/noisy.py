@@ -32,6 +32,7 @@ from empirical._inputs.model.tokens import (
 from empirical._inputs.model.tuning import choose_batch_size, speed_up
 from empirical._inputs.noise import Noise
 from empirical._inputs.noise_fit import fit_noise, warn_of_intercept, warn_of_uneven_spreads
+from empirical._work.fingerprint import probes, responses_at
 from empirical._work.first_pass import point_digests
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import Problem, keeping_warnings, prepare, time_an_evaluation
@@ -117,10 +118,10 @@ def at_layer(problem: Problem, name: str, of_input: bool = False) -> Problem:
     shape = source.points(np.array([0])).shape[1:]
     tail = Forward(split.tail, shape, shape, forward.dtype, fewest_rows=forward.fewest_rows)
     classifier = replace(whole, forward=replace(tail, place=forward.place))
-    probes = classifier.points(source.points(np.arange(_HEAD_BATCH) % source.count))
-    speed_ups = speed_up(classifier, probes, classifier.raw_scores(probes))
-    classifier.has_gradients = has_gradients(classifier, probes)[0]
-    classifier.batch_size = problem.options.batch_size or choose_batch_size(classifier, probes)
+    sample = classifier.points(source.points(np.arange(_HEAD_BATCH) % source.count))
+    speed_ups = speed_up(classifier, sample, classifier.raw_scores(sample))
+    classifier.has_gradients = has_gradients(classifier, sample)[0]
+    classifier.batch_size = problem.options.batch_size or choose_batch_size(classifier, sample)
     problem = replace(
         problem, classifier=classifier, source=source, speed_ups=speed_ups, before_split=problem
     )
@@ -192,4 +193,19 @@ def _in_layer(
     problem = replace(problem, layer_shape=split.shape, units=f"the units of {name}'s {side}")
     if not split.is_traced:
         problem.notes += ("The model cannot be traced, so the layers before the noise run too.",)
+    if not _reaches_scores(problem, math.prod(split.shape)):
+        problem.warn(
+            f"The scores do not change when the {side} of {name!r} moves, so the results say "
+            "nothing of robustness. If the layer returns several values, as an LSTM does, only the "
+            "first moves. Pass the one that the model reads through an nn.Identity, and name that."
+        )
     return _with_noise(problem, Noise("layer", None, {"name": name, "side": side}), free)
+
+
+def _reaches_scores(problem: Problem, width: int) -> bool:
+    """Whether large moves of the first point's leading values change what the model returns."""
+    point = problem.point(0).ravel()
+    moves = probes(width, spread=10 * (np.abs(point[:width]).max() or 1), each=_HEAD_BATCH // 4)
+    still = np.tile(point, (len(moves), 1))
+    moved = still + np.pad(moves, ((0, 0), (0, len(point) - width)))
+    return responses_at(problem.classifier, moved) != responses_at(problem.classifier, still)

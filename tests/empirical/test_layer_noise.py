@@ -68,6 +68,70 @@ def test_a_layer_that_puts_the_time_before_the_batch():
     assert found.points[0] == pytest.approx(points[0] + moved, abs=0.02)
 
 
+@pytest.mark.parametrize(("hook", "distance"), [("reads", 1 / 3), ("doubles", 1)])
+def test_the_model_s_own_hooks_see_the_noise_unless_they_make_the_output(hook, distance):
+    class Hooked(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.kept = nn.Identity(), 0
+            self.layer.register_forward_hook(getattr(self, hook))
+
+        def reads(self, _layer, _inputs, output):
+            self.kept = 2 * output
+
+        def doubles(self, _layer, _inputs, output):
+            return 2 * output
+
+        def forward(self, x):
+            return 1 + self.layer(x) + self.kept
+
+    options = {"noise": Noise.layer("layer"), "output": "logits"}
+    found = empirical.boundary_distance(Hooked(), np.zeros((1, 1), np.float32), **options)
+    assert found.table.distance[0] == pytest.approx(distance, rel=1e-3)
+
+
+@pytest.mark.parametrize("reads_the_state", [True, False])
+def test_a_layer_whose_first_output_is_unread_is_warned_of(reads_the_state, recwarn):
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rnn = nn.GRU(2, 3, batch_first=True)
+
+        def forward(self, x):
+            steps, state = self.rnn(x)
+            return state[0] if reads_the_state else steps[:, -1]
+
+    empirical.survey(Recurrent(), torch.ones(2, 4, 2), sigma=1, noise=Noise.layer("rnn"))
+    assert any("scores do not change" in str(each.message) for each in recwarn) == reads_the_state
+
+
+class Trimmed(nn.Module):
+    """Its layer is only as long as the batch's longest input. The margin is the sum."""
+
+    def __init__(self, has_words):
+        super().__init__()
+        self.layer = nn.Identity()
+        self.words = (
+            nn.Embedding.from_pretrained(torch.eye(2)[:, 1:], padding_idx=0)
+            if has_words
+            else nn.Identity()
+        )
+
+    def forward(self, x):
+        longest = (x != 0).flatten(1).any(dim=0).sum().clamp(min=1)
+        return self.layer(self.words(x[:, :longest])).sum(dim=(1, 2))
+
+
+def test_a_layer_that_is_as_long_as_the_longest_input_is_never_cropped():
+    options = {"noise": Noise.layer("layer"), "output": "logits"}
+    lengths = np.array([1, 2, 1, 4])
+    ids = (np.arange(5) < lengths[:, None]).astype(int)
+    found = empirical.boundary_distance(Trimmed(True), ids, **options)
+    assert list(found.table.distance) == pytest.approx(lengths**0.5, rel=1e-3)
+    with pytest.raises(InputError, match="Put the longest input first"):
+        empirical.boundary_distance(Trimmed(False), ids[..., None].astype(np.float32), **options)
+
+
 def test_a_layer_s_noise_travels_to_workers():
     options = {"noise": Noise.layer("active"), "output": "logits", "time": 9, "rtol": 0.3}
     given = Bypassed(True), np.ones((2, 2), np.float32)
@@ -223,6 +287,19 @@ def test_an_encoder_s_embeddings_move_and_its_decoder_s_do_not():
     before = model(torch.tensor(ids)).logits.argmax()
     model.model.encoder.embed_tokens.register_forward_hook(lambda *_: torch.tensor(found.points))
     assert model(torch.tensor(ids)).logits.argmax() != before
+
+
+@pytest.mark.parametrize(
+    ("cells", "sentences"),
+    [
+        (['"good" it was not', '"dull"'], ['"good" it was not', '"dull"']),
+        (['"""good"" it was not"', '"a\n""dull"" film"'], ['"good" it was not', 'a\n"dull" film']),
+    ],
+    ids=["without quoting", "with quoting"],
+)
+def test_a_sentence_keeps_its_own_quotes(tmp_path, cells, sentences):
+    (file := tmp_path / "a.tsv").write_text("text\tlabel\n" + "".join(f"{k}\t1\n" for k in cells))
+    assert list(read_sentences(file, TableOptions()).read(np.arange(2))) == sentences
 
 
 def test_a_file_of_sentences_to_shaded_words(tiny_bert, cli, tmp_path):

@@ -15,6 +15,8 @@ from empirical._inputs.data.sheets import read_sheet, read_text, usual
 from empirical._inputs.data.source import Source, find_key, from_array, unused_keys
 
 _TEXT_KEYS = ("sentence", "text", "review", "content")
+# A cell that goes on after a quotation, which shows that the file's quotes belong to its sentences.
+_BARE_QUOTATION = re.compile(r'(?:^|\t)"[^"\t\n](?:[^"\t\n]|"")*+" *[^\s"]', re.MULTILINE)
 
 
 def read_sentences(path: Path, options: TableOptions) -> Source:
@@ -62,11 +64,12 @@ def _under_header(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
     if re.fullmatch(r"-?\d+", wanted[0]):  # A row of data would pass for the header.
         raise InputError(f"Give --columns the heading of the sentences in {path}, not a number.")
     # Sentences are full of commas and semicolons, so only the header shows the delimiter.
-    lines = read_text(path).replace('"', "").split("\n")
+    text = read_text(path)
+    lines = text.replace('"', "").split("\n")
     marks = (mark for line in lines for mark in "\t;," if find_key(line.split(mark), wanted))
     if (delimiter := next(marks, None)) is None:
         raise _no_heading(path, wanted)
-    sheet = read_sheet(path, delimiter)
+    sheet = read_sheet(path, delimiter, not (delimiter == "\t" and _BARE_QUOTATION.search(text)))
     cells = np.array(sheet.cells(sheet.codes.ravel()), object).reshape(sheet.codes.shape)
     top = next((k for k, row in enumerate(cells) if find_key(row, wanted)), 0)
     names, body = cells[top], cells[top + 1 :]

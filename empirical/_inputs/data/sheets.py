@@ -1,5 +1,6 @@
 """Text files of cells: their delimiter, and which cells are numbers."""
 
+import csv
 import io
 import re
 from collections import Counter
@@ -75,11 +76,11 @@ def read_text(path: Path) -> str:
     return text
 
 
-def read_sheet(path: Path, delimiters: str = ";\t|, ") -> Sheet:
+def read_sheet(path: Path, delimiters: str = ";\t|, ", has_quoting: bool = True) -> Sheet:
     """Every row that is not empty, padded to one width."""
     text = read_text(path)
     delimiter = _delimiter(text, delimiters)
-    cells = _cells(path, text, delimiter).dictionary_encode()
+    cells = _cells(path, text, delimiter, has_quoting).dictionary_encode()
     codes, texts = cells.indices.to_numpy(), pd.Series(cells.dictionary, dtype="string[pyarrow]")
     ends, filled = np.flatnonzero(codes == 1), np.flatnonzero(codes > 1)
     if not len(filled):
@@ -109,7 +110,7 @@ def read_sheet(path: Path, delimiters: str = ";\t|, ") -> Sheet:
     return Sheet(path, delimiter, texts, is_number, is_word, grid, lines, widths)
 
 
-def _cells(path: Path, text: str, delimiter: str) -> pa.Array:
+def _cells(path: Path, text: str, delimiter: str, has_quoting: bool) -> pa.Array:
     """An empty cell, and then all the cells, with `_ROW_END` before and after each row.
 
     pandas reads them as a single column. It would take far longer over thousands of columns, and
@@ -124,6 +125,7 @@ def _cells(path: Path, text: str, delimiter: str) -> pa.Array:
             names=["cell"],
             dtype=object,
             na_filter=False,
+            quoting=csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE,
             skip_blank_lines=delimiter == " ",
             skipinitialspace=delimiter != " ",
         )["cell"]

@@ -26,10 +26,12 @@ Change = Callable[[Tensor], Tensor | None]
 
 
 @contextmanager
-def hooked(module: nn.Module, change: Change, *, output: bool = False) -> Iterator[None]:
+def hooked(
+    module: nn.Module, change: Change, *, output: bool = False, first: bool = False
+) -> Iterator[None]:
     """Let ``change`` see, and perhaps replace, the input or output of the module's first call.
 
-    Of several inputs or outputs, it sees the first.
+    Of several inputs or outputs, it sees the first. With ``first``, it comes before other hooks.
     """
     calls = 0
 
@@ -46,9 +48,9 @@ def hooked(module: nn.Module, change: Change, *, output: bool = False) -> Iterat
         return new[: len(arguments)], dict(zip(keywords, new[len(arguments) :], strict=True))
 
     with (
-        module.register_forward_hook(on_output)
+        module.register_forward_hook(on_output, prepend=first)
         if output
-        else module.register_forward_pre_hook(on_input, with_kwargs=True)
+        else module.register_forward_pre_hook(on_input, prepend=first, with_kwargs=True)
     ):
         yield
 
@@ -115,7 +117,7 @@ class _Spliced(nn.Module):
     def __init__(self, whole: Wrapper, name: str, of_input: bool) -> None:
         super().__init__()
         self.whole, self.name, self.of_input = whole, name, of_input
-        self.batch_axis = 0
+        self.batch_axis, self.goes_first = 0, False
 
     def head(self, inputs: Tensor) -> tuple[Any, ...]:
         def stop(values: Tensor) -> None:
@@ -139,7 +141,10 @@ class _Spliced(nn.Module):
 
     def _run(self, inputs: Tensor, change: Change) -> Any:
         layer = self.whole.get_submodule(self.name)
-        with hooked(layer, change, output=not self.of_input), default_device_for(inputs):
+        with (
+            hooked(layer, change, output=not self.of_input, first=self.goes_first),
+            default_device_for(inputs),
+        ):
             return self.whole(inputs)
 
 
@@ -150,6 +155,10 @@ class Split:
         spliced = _Spliced(whole, f"network.{name}".rstrip("."), of_input)
         spliced.batch_axis = _batch_axis(spliced, example, name)
         hidden = spliced.head(example)[0]
+        # The model's own hooks must read the moved values, unless it is they that make them.
+        spliced.goes_first = True
+        before_hooks = spliced.head(example)[0]
+        spliced.goes_first = torch.is_tensor(before_hooks) and torch.equal(before_hooks, hidden)
         self.shape, self.is_traced = tuple(hidden.shape[1:]), False
         self._head: Callable[[Tensor], Any] = spliced.head
         self.tail = Tail(spliced, (hidden, example))
@@ -166,6 +175,11 @@ class Split:
     def rows(self, inputs: Tensor) -> Tensor:
         hidden, *carried = self._head(inputs.clone())
         lacking = [full - size for full, size in zip(self.shape, hidden.shape[1:], strict=True)]
+        if min(lacking, default=0) < 0:
+            raise InputError(
+                f"The layer's values have the shape {self.shape} at the first inputs, and "
+                f"{tuple(hidden.shape[1:])} at later ones. Put the longest input first."
+            )
         if any(lacking):
             hidden = functional.pad(hidden, [end for k in lacking[::-1] for end in (0, k)])
         return _flat(hidden, *carried)

@@ -55,7 +55,9 @@ class Tokens:
 
     def example(self) -> np.ndarray:
         """The longest sentences, with a mask that hides nothing."""
-        rows = self.rows(np.resize(np.argsort(-self.columns[_MASK].sum(axis=1), kind="stable"), 3))
+        # A model may take zeros for padding without declaring it.
+        lengths = [-np.count_nonzero(self.columns[name], axis=1) for name in (_IDS, _MASK)]
+        rows = self.rows(np.resize(np.lexsort(lengths), 3))
         rows[:, 1] = _UNIT
         return rows
 
