@@ -14,11 +14,10 @@ from empirical._runs.comparison import (
     NEED_NO_TAU,
     QUANTITIES,
     by_group,
-    numbered_like,
     paired_logs,
+    paired_with,
     points_of,
     rows_with,
-    same_points,
 )
 from empirical._runs.flat import saturation_exponent
 from empirical._runs.naming import RunLike, Runs, named_runs, one_run
@@ -89,8 +88,7 @@ def paired_differences(runs: Runs, quantity: str = "tau_over_flat", *, ax: Any =
     """
     one_of("quantity", quantity, [name for name in QUANTITIES if name != "curvature"])
     (first_name, first), *others = named_runs(runs).items()
-    others = [(name, numbered_like(first, run)) for name, run in others]
-    alike = {name: run for name, run in others if same_points(first, run)}
+    alike = {name: own for name, run in others if (own := paired_with(first, run))}
     paired = {name: paired_logs(first, run, quantity) for name, run in alike.items()}
     paired = {name: logs for name, logs in paired.items() if len(logs)}
     if not paired:

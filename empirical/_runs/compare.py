@@ -14,10 +14,9 @@ from empirical._runs.comparison import (
     LAYER_UNITS,
     QUANTITIES,
     noise_setting,
-    numbered_like,
+    paired_with,
     points_of,
     rows_with,
-    same_points,
 )
 from empirical._runs.markup import as_latex, as_markdown
 from empirical._runs.naming import any_run, with_names
@@ -176,8 +175,8 @@ def _groups(runs: Any) -> dict[str, list[Any]]:
                     f"{name} and {first_name} are not both results of measure, or both of survey. "
                     "Compare runs of one of these kinds."
                 )
-            group[place] = numbered_like(first, run)
-            if not same_points(first, group[place]):
+            group[place] = paired_with(first, run)
+            if group[place] is None:
                 raise InputError(
                     f"{name} does not share its points with {first_name}. Measure the same data, "
                     "with the same labels and indices."
@@ -378,7 +377,9 @@ def _notes(groups: dict[str, list[Any]], table: pd.DataFrame, count: int) -> Ite
 
 
 def _is_same_model(first: Any, second: Any) -> bool:
-    return same_identity(first.manifest["model"], second.manifest["model"])
+    """Without a digest, the responses alone may be equal for models that differ near the data."""
+    one, other = first.manifest["model"], second.manifest["model"]
+    return bool(one["digest"]) and same_identity(one, other)
 
 
 def _can_be_ranked(runs: list[Any]) -> bool:

@@ -63,7 +63,13 @@ def noise_setting(run: RunResult, name: str) -> Any:
     return (run.manifest["settings"].get("noise") or {}).get(name)
 
 
-def numbered_like(first: RunResult, run: Any) -> Any:
+def paired_with(first: RunResult, run: Any) -> Any:
+    """The run with the first one's numbers for its classes; None if they measured other points."""
+    renumbered = _numbered_like(first, run)
+    return renumbered if _same_points(first, renumbered) else None
+
+
+def _numbered_like(first: RunResult, run: Any) -> Any:
     """The run with the first one's numbers for its classes, going by their names."""
     theirs, own = _class_numbers(first), _class_numbers(run)
     moves = {k: theirs[name] for name, k in own.items() if theirs.get(name, k) != k}
@@ -100,7 +106,7 @@ def _equal_labels(first: RunResult, second: RunResult) -> pd.Series:
     return shared["label_x"] == shared["label_y"]
 
 
-def same_points(first: RunResult, second: RunResult) -> bool:
+def _same_points(first: RunResult, second: RunResult) -> bool:
     """Whether equal indices seem to mean equal inputs. Predicted labels may differ now and then."""
     one, other = first.manifest, second.manifest
     digests = [{m["data"]["digest"], m["data"].get("own_digest")} - {None} for m in (one, other)]

@@ -119,7 +119,7 @@ def _beside_boundary(classifier: Classifier, groups: list[np.ndarray]) -> list[n
     def labeller(points: torch.Tensor) -> Scores:
         # `predict` would give a number to each new name that the model returns.
         is_label = classifier.convention.output == "labels"
-        return classifier.responses(points) if is_label else classifier.predict(points)[:, None]
+        return classifier.raw_scores(points) if is_label else classifier.predict(points)[:, None]
 
     if classifier.convention.output != "logits":
         points = classifier.points(np.vstack(groups))

@@ -15,6 +15,7 @@ from empirical._inputs.bounds import bounds_record
 from empirical._inputs.features import given_shape
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.foreign import ScikitModel
+from empirical._inputs.model.tokens import ID_UNIT
 from empirical._store.identity import FIRST_CLASSES
 from empirical._work.problem import Problem
 from heattheory._version import VERSION
@@ -80,7 +81,7 @@ def identity_of(
 ) -> dict[str, Any]:
     """The identity at random probes. A resumed job reuses the probes of the ``stored`` identity.
 
-    An identity that is not saved is never compared, so it needs no anchors.
+    An identity that is not saved is never resumed, so it needs no anchors.
     """
     first = np.nan_to_num(problem.point(0))
     mean, spread = stored["probe"] if stored else (float(first.mean()), float(first.std()) or 1.0)
@@ -89,6 +90,10 @@ def identity_of(
         responses = [row[:FIRST_CLASSES] for row in responses_at(scorer, points)]
         return {"probe": [mean, spread], "digest": None, "responses": responses}
     place: dict[str, Any] = {"probe": [mean, spread]}
+    if problem.carried_ids and (not stored or "small_ids" in stored):
+        # A larger id would be read as the largest in the data, which new sentences may change.
+        points[:, -problem.carried_ids :].clip(max=ID_UNIT, out=points[:, -problem.carried_ids :])
+        place["small_ids"] = True
     if anchors := stored.get("anchors") if stored else is_saved and _anchors(problem):
         place["anchors"] = anchors
         if len(anchors[0]) == problem.dim:  # Otherwise the folder is refused for its shape.

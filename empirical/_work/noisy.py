@@ -158,6 +158,7 @@ def _of_text(
     # The layer's values round differently from batch to batch, and the ids do not.
     rows = tokens.rows(np.arange(source.count))
     problem.digests, problem.padded_length = point_digests(rows), rows.shape[2]
+    problem.carried_ids = 0 if split.is_traced else rows[0].size
     problem.model, problem.tokenizer_digest = network, tokens.tokenizer_digest
     if has_decoder(network) and name == word_embedding(network):
         problem.warn(_CLEAN_DECODER)
@@ -168,7 +169,9 @@ def _of_text(
         in_layer = places.of(tokens.is_token(position))
         return np.pad(in_layer, (0, problem.dim - len(in_layer)))
 
-    return _in_layer(problem, split, name, free)
+    # Older folders moved the padding at such a layer, and must not be extended.
+    marks: Any = {"padding": "fixed"} if places.follows_other_axes else {}
+    return _in_layer(problem, split, name, free, **marks)
 
 
 def _hidden_source(
@@ -187,19 +190,20 @@ def _hidden_source(
 
 
 def _in_layer(
-    problem: Problem, split: Split, name: str, free: _Free, of_input: bool = False
+    problem: Problem, split: Split, name: str, free: _Free, of_input: bool = False, **marks: Any
 ) -> Problem:
     side = "input" if of_input else "output"
     problem = replace(problem, layer_shape=split.shape, units=f"the units of {name}'s {side}")
     if not split.is_traced:
         problem.notes += ("The model cannot be traced, so the layers before the noise run too.",)
-    if not _reaches_scores(problem, math.prod(split.shape)):
+    has_scores = problem.classifier.convention.output != "labels"
+    if has_scores and not _reaches_scores(problem, math.prod(split.shape)):
         problem.warn(
             f"The scores do not change when the {side} of {name!r} moves, so the results say "
             "nothing of robustness. If the layer returns several values, as an LSTM does, only the "
             "first moves. Pass the one that the model reads through an nn.Identity, and name that."
         )
-    return _with_noise(problem, Noise("layer", None, {"name": name, "side": side}), free)
+    return _with_noise(problem, Noise("layer", None, {"name": name, "side": side} | marks), free)
 
 
 def _reaches_scores(problem: Problem, width: int) -> bool:

@@ -83,6 +83,8 @@ class Problem:
     tokenizer_digest: str | None = None
     padded_length: int | None = None
     """The number of tokens to which every sentence is padded."""
+    carried_ids: int = 0
+    """How many of a point's last values are token ids and their masks, for the earlier layers."""
     warned: frozenset[str] = frozenset()
     """The notes that have already been shown as warnings."""
 

@@ -19,8 +19,9 @@ from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.shortcuts import take_shortcut
 from empirical._runs.status import OWN_TARGET, Status
 
-# A job gives these statuses from whole samples alone. Any other may rest on samples that were cut.
-_STAND_WITHOUT_BUDGET = (Status.BUDGET_SPENT, Status.UNRELIABLE)
+# A row with one of these statuses is kept when the budget runs out. Any other may rest on samples
+# that were cut short, so it is replaced.
+_KEPT_PAST_BUDGET = (Status.BUDGET_SPENT, Status.UNRELIABLE)
 
 
 class CohortJob(Protocol):
@@ -154,7 +155,7 @@ class CohortWorker:
         rows = []
         for owner, item in enumerate(items):
             row = NOT_FINITE if cohort.not_finite[owner] else known[owner] or found[owner]
-            if cohort.budget_spent[owner] and row["status"] not in _STAND_WITHOUT_BUDGET:
+            if cohort.budget_spent[owner] and row["status"] not in _KEPT_PAST_BUDGET:
                 row = BUDGET_SPENT
             rows.append(row | item.extras | {"index": item.number, "label": item.label})
         if self.then:

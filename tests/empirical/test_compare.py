@@ -146,8 +146,11 @@ def test_signs_in_names_become_latex_commands(run):
 
 
 def test_a_model_that_comes_twice_in_a_group_is_noted(run):
-    other = empirical.measure(plane(0.2), POINTS, volume=0.1, rtol=0.3, output="logits")
-    notes = empirical.compare({"a": [run, other], "b": [other, other]}).notes
+    one, other = (
+        replace(run, manifest=run.manifest | {"model": run.manifest["model"] | {"digest": digest}})
+        for digest in "12"
+    )
+    notes = empirical.compare({"a": [one, other], "b": [other, other], "c": [run, run]}).notes
     assert [note[:13] for note in notes if "same model" in note] == ["Two runs of b"]
 
 

@@ -1,6 +1,7 @@
 """The generalisation bound and Algorithm 1 fail no more often than they promise."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -157,7 +158,8 @@ def test_the_bound_is_for_the_file_and_pays_for_preprocessing(blobs):
 
 
 @pytest.mark.parametrize(
-    "hold", [lambda layer: layer, lambda layer: layer.forward, lambda layer: lambda x: layer(x)]
+    "hold",
+    [lambda layer: layer, lambda layer: layer.forward, partial, lambda own: lambda x: own(x)],
 )
 def test_the_bound_pays_for_layers_that_are_not_registered(hold):
     class Holder(nn.Linear):
@@ -170,8 +172,8 @@ def test_the_bound_pays_for_layers_that_are_not_registered(hold):
     labels = model(points).argmax(dim=1)
     small = empirical.compress(model, points, labels, keep=1, epochs=0)
     found = heat_bound(model, small, points, labels, time=1, steps=1)
-    bits = 8 * len(small.data) + 24 * 20 * 50  # A random float takes over 24 bits.
-    assert found.table["size"][0] > np.sqrt(bits * np.log(2) / (2 * 50))
+    # A random float is compressed to between 24 and 32 bits.
+    assert 24 < (found.table.model_bits[0] - 8 * len(small.data)) / (21 * 50) < 33
 
 
 @pytest.mark.parametrize("is_buffer", [True, False])

@@ -172,13 +172,18 @@ class Filtered(nn.Module):
 
     def __init__(self, window):
         super().__init__()
-        self.places, self.words = nn.Embedding(9, 1), nn.Embedding(4, 1, padding_idx=0)
+        self.positions, self.words = (
+            nn.Embedding(9, 1, padding_idx=1),
+            nn.Embedding(4, 1, padding_idx=0),
+        )
         self.filters, self.window = nn.Conv1d(1, 6, window, bias=False), window
+        self.flat = nn.Flatten()
         nn.init.zeros_(self.filters.weight)
 
     def forward(self, ids):
         values = self.filters(self.words(ids).transpose(1, 2))
-        return 1 + (values * (ids[:, None, self.window - 1 :] > 0)).sum(dim=(1, 2))
+        is_token = (ids[:, None, self.window - 1 :] > 0).expand_as(values)
+        return 1 + (self.flat(values) * is_token.flatten(1)).sum(dim=1)
 
 
 @pytest.mark.parametrize(("window", "longest"), [(1, 5), (1, 6), (2, 6), (2, 7)])
@@ -189,6 +194,27 @@ def test_padding_stays_still_whichever_axis_runs_along_the_sentence(window, long
     count = 6 * (4 - window)
     assert row.radius**2 / row.time == pytest.approx(count)
     assert row.distance == pytest.approx(count**-0.5, rel=1e-3)
+
+
+def test_no_token_is_held_still_in_a_layer_that_has_merged_its_axes():
+    options = {"noise": Noise.layer("flat"), "output": "logits"}
+    found = empirical.boundary_distance(Filtered(1), [[1, 2], [2] * 5], **options)
+    assert list(found.table.distance) == pytest.approx([12**-0.5, 30**-0.5], rel=1e-3)
+
+
+def test_padding_stays_still_in_a_model_that_pads_to_its_window():
+    class Windowed(Bag):
+        def __init__(self):
+            super().__init__()
+            self.later = nn.Identity()
+
+        def forward(self, ids):
+            values = self.embedding(nn.functional.pad(ids, (0, -ids.shape[1] % 4)))
+            return self.later(values).sum(dim=1)
+
+    options = {"noise": Noise.layer("later"), "volume": 0.2, "rtol": 0.3}
+    table = empirical.measure(Windowed(), [[1, 1, 1, 2], [2]], **options).table
+    assert (table.radius**2 / table.time).tolist() == pytest.approx([8, 2])
 
 
 def test_padding_that_nothing_declares_is_warned_of():
@@ -292,10 +318,11 @@ def test_an_encoder_s_embeddings_move_and_its_decoder_s_do_not():
 @pytest.mark.parametrize(
     ("cells", "sentences"),
     [
-        (['"good" it was not', '"dull"'], ['"good" it was not', '"dull"']),
+        (['"good" it was not', '"dull"', *"abc"], ['"good" it was not', '"dull"']),
+        (['"a film"', '"dull"', r'"a \"good\" film"'], ["a film", "dull"]),
         (['"""good"" it was not"', '"a\n""dull"" film"'], ['"good" it was not', 'a\n"dull" film']),
     ],
-    ids=["without quoting", "with quoting"],
+    ids=["without quoting", "with a bad row", "with quoting"],
 )
 def test_a_sentence_keeps_its_own_quotes(tmp_path, cells, sentences):
     (file := tmp_path / "a.tsv").write_text("text\tlabel\n" + "".join(f"{k}\t1\n" for k in cells))

@@ -18,7 +18,7 @@ from empirical import InputError, plots
 from empirical._report import curves, saturation
 from empirical._report.blocks import Plot
 from empirical._report.planar import heat_on_grid
-from empirical._runs.comparison import points_of, same_points, spread_of
+from empirical._runs.comparison import paired_with, points_of, spread_of
 from empirical._runs.naming import with_names
 from empirical._runs.pictures import spikiest
 
@@ -166,7 +166,7 @@ def test_panels_side_by_side_share_their_axis(image_run):
 def test_other_data_are_not_paired(image_run):
     run = image_run[0]
     other = replace(run, table=run.table.assign(label=1 - run.table["label"]))
-    assert same_points(run, run)
+    assert paired_with(run, run) is run
     with pytest.raises(InputError, match="same points"):
         plots.paired_differences([run, other])
 

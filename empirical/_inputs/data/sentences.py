@@ -16,7 +16,7 @@ from empirical._inputs.data.source import Source, find_key, from_array, unused_k
 
 _TEXT_KEYS = ("sentence", "text", "review", "content")
 # A cell that goes on after a quotation, which shows that the file's quotes belong to its sentences.
-_BARE_QUOTATION = re.compile(r'(?:^|\t)"[^"\t\n](?:[^"\t\n]|"")*+" *[^\s"]', re.MULTILINE)
+_BARE_QUOTATION = re.compile(r'(?:^|\t)"[^"\t\n]+" *\S', re.MULTILINE)
 
 
 def read_sentences(path: Path, options: TableOptions) -> Source:
@@ -53,6 +53,12 @@ def read_sentences(path: Path, options: TableOptions) -> Source:
     return source.with_labels(np.array(frame.iloc[:, label].tolist()))
 
 
+def _has_quoting(text: str) -> bool:
+    """A file that doubles its quotes, or has some on most lines, may only have a bad row."""
+    is_usual = usual(['"' in line for line in text.split("\n") if line.strip()])
+    return '""' in text or bool(is_usual) or not _BARE_QUOTATION.search(text)
+
+
 def _no_heading(path: Path, wanted: Sequence[str]) -> InputError:
     return InputError(
         f"{path} is a table, and has no column headed {' or '.join(map(repr, wanted))}. Head the "
@@ -69,7 +75,7 @@ def _under_header(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
     marks = (mark for line in lines for mark in "\t;," if find_key(line.split(mark), wanted))
     if (delimiter := next(marks, None)) is None:
         raise _no_heading(path, wanted)
-    sheet = read_sheet(path, delimiter, not (delimiter == "\t" and _BARE_QUOTATION.search(text)))
+    sheet = read_sheet(path, delimiter, delimiter != "\t" or _has_quoting(text))
     cells = np.array(sheet.cells(sheet.codes.ravel()), object).reshape(sheet.codes.shape)
     top = next((k for k, row in enumerate(cells) if find_key(row, wanted)), 0)
     names, body = cells[top], cells[top + 1 :]

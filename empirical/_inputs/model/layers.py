@@ -27,11 +27,11 @@ Change = Callable[[Tensor], Tensor | None]
 
 @contextmanager
 def hooked(
-    module: nn.Module, change: Change, *, output: bool = False, first: bool = False
+    module: nn.Module, change: Change, *, output: bool = False, prepend: bool = False
 ) -> Iterator[None]:
     """Let ``change`` see, and perhaps replace, the input or output of the module's first call.
 
-    Of several inputs or outputs, it sees the first. With ``first``, it comes before other hooks.
+    Of several inputs or outputs, it sees the first. With ``prepend``, it precedes other hooks.
     """
     calls = 0
 
@@ -48,9 +48,9 @@ def hooked(
         return new[: len(arguments)], dict(zip(keywords, new[len(arguments) :], strict=True))
 
     with (
-        module.register_forward_hook(on_output, prepend=first)
+        module.register_forward_hook(on_output, prepend=prepend)
         if output
-        else module.register_forward_pre_hook(on_input, prepend=first, with_kwargs=True)
+        else module.register_forward_pre_hook(on_input, prepend=prepend, with_kwargs=True)
     ):
         yield
 
@@ -142,7 +142,7 @@ class _Spliced(nn.Module):
     def _run(self, inputs: Tensor, change: Change) -> Any:
         layer = self.whole.get_submodule(self.name)
         with (
-            hooked(layer, change, output=not self.of_input, first=self.goes_first),
+            hooked(layer, change, output=not self.of_input, prepend=self.goes_first),
             default_device_for(inputs),
         ):
             return self.whole(inputs)

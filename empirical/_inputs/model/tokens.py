@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,8 +23,9 @@ from empirical._inputs.model.returned import arrays_in
 from empirical._inputs.model.tuning import same_scores
 
 # Ids travel as floats in this unit. They stay exact, and do not dwarf the layer's values.
-_UNIT = 2.0**-24
+ID_UNIT = 2.0**-24
 _IDS, _MASK, _TYPES = "input_ids", "attention_mask", "token_type_ids"
+_NOT_WORDS = re.compile(r"(^|[._])(pos|wpe|seg|type)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Tokens:
     """Whether the attention mask came from a tokenizer or the user, and not from the padding id."""
 
     def rows(self, positions: np.ndarray) -> np.ndarray:
-        return np.stack([each[positions] for each in self.columns.values()], axis=1) * _UNIT
+        return np.stack([each[positions] for each in self.columns.values()], axis=1) * ID_UNIT
 
     def is_token(self, position: int) -> np.ndarray:
         return self.columns[_MASK][position] > 0
@@ -58,7 +60,7 @@ class Tokens:
         # A model may take zeros for padding without declaring it.
         lengths = [-np.count_nonzero(self.columns[name], axis=1) for name in (_IDS, _MASK)]
         rows = self.rows(np.resize(np.lexsort(lengths), 3))
-        rows[:, 1] = _UNIT
+        rows[:, 1] = ID_UNIT
         return rows
 
 
@@ -79,8 +81,6 @@ class TokenModel(Wrapper):
         self.needs_a_token = any(isinstance(k, nn.TransformerEncoder) for k in network.modules())
         self.end = end if all(end in row for row in tokens.columns[_IDS]) else None
         largest = torch.tensor([[max(each.max(), 1)] for each in tokens.columns.values()])
-        # Where the vocabulary is known, the probes that identify the model ignore the data.
-        largest[0] = largest[0].clamp(min=_vocabulary_size(network) - 1)
         self.register_buffer("largest", largest, persistent=False)
 
     @property
@@ -99,7 +99,7 @@ class TokenModel(Wrapper):
                 del self.keywords[refused[0]]
 
     def forward(self, inputs: Tensor) -> Any:
-        values = (inputs / _UNIT).clamp(0, 1 / _UNIT).round().long().minimum(self.largest)
+        values = (inputs / ID_UNIT).clamp(0, 1 / ID_UNIT).round().long().minimum(self.largest)
         if self.drops_padding:
             values[:, 1, 0] |= values[:, 1].sum(dim=1) == 0
             values[:, 0] = values[:, 0].where(values[:, 1] > 0, self.padding)
@@ -163,9 +163,9 @@ def unpassed_mask(model: TokenModel, tokens: Tokens) -> str | None:
 
 def unmarked_padding(network: nn.Module, tokens: Tokens) -> str | None:
     """A warning, if a sentence ends in a run of zeros that nothing declares to be padding."""
-    ids = tokens.columns[_IDS]
+    zeros = (tokens.columns[_IDS] == 0) & (tokens.columns[_MASK] > 0)
     is_unmarked = not tokens.has_own_mask and _padding_id(network) is None
-    if not (is_unmarked and ids.shape[1] > 2 and (ids[:, -2:] == 0).all(axis=1).any()):
+    if not (is_unmarked and zeros.shape[1] > 2 and zeros[:, -2:].all(axis=1).any()):
         return None
     return (
         "Some sentences end in several tokens with the id 0, which the noise moves like any other. "
@@ -189,7 +189,7 @@ def has_decoder(network: Any) -> bool:
 def word_embedding(network: Any) -> str | None:
     """The name of the embedding that a Hugging Face model states, or else of the first one.
 
-    One with a ``padding_idx`` comes before the others, which may be for positions.
+    Those whose names suggest positions or segments come last.
     """
     layers = network.named_modules() if isinstance(network, nn.Module) else ()
     names = {layer: name for name, layer in layers if isinstance(layer, nn.Embedding)}
@@ -197,14 +197,7 @@ def word_embedding(network: Any) -> str | None:
         # An encoder and a decoder share their weights with an embedding that is never called.
         reader = network.get_encoder() if has_decoder(network) else network
         return names[reader.get_input_embeddings()]
-    return names[min(names, key=lambda layer: layer.padding_idx is None)] if names else None
-
-
-def _vocabulary_size(network: nn.Module) -> int:
-    """0 if the embedding that was taken for the words' may be another."""
-    words: Any = network.get_submodule(word_embedding(network) or "")
-    is_alone = sum(isinstance(layer, nn.Embedding) for layer in network.modules()) == 1
-    return words.num_embeddings if is_alone or hasattr(network, "get_input_embeddings") else 0
+    return min(names.values(), key=lambda name: bool(_NOT_WORDS.search(name)), default=None)
 
 
 def read_tokens(model: Any, inputs: Any) -> Tokens | None:

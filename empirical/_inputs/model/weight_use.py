@@ -30,16 +30,22 @@ class _ParametersRead(TorchFunctionMode):
 
 
 @torch.no_grad()
+def parameters_read(call: Callable[[], object]) -> dict[int, nn.Parameter]:
+    """Those of any module, by their ``id``."""
+    call()  # It may fill a cache, from which it then reads.
+    with _ParametersRead() as read:
+        call()
+    return read.by_id
+
+
 def check_parameters_read(module: nn.Module, call: Callable[[], object]) -> list[str]:
     """Refuse a module that reads another's weights in place of its own.
 
     Return the names of the parameters that ``call`` does not read.
     """
-    call()  # It may fill a cache, from which it then reads.
-    with _ParametersRead() as read:
-        call()
-    unread = {name: p.shape for name, p in module.named_parameters() if id(p) not in read.by_id}
-    foreign = [read.by_id[key] for key in read.by_id.keys() - map(id, module.parameters())]
+    read = parameters_read(call)
+    unread = {name: p.shape for name, p in module.named_parameters() if id(p) not in read}
+    foreign = [read[key] for key in read.keys() - map(id, module.parameters())]
     # A frozen backbone's vectors often have the length of an unused head's, by chance.
     shapes = {p.shape for p in foreign if p.ndim > 1 or p.requires_grad}
     if replaced := [name for name, shape in unread.items() if shape in shapes]:

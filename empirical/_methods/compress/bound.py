@@ -30,8 +30,9 @@ from empirical._errors import InputError
 from empirical._inputs.data.source import as_array, listed
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import private_copy
-from empirical._inputs.model.held import needed_arrays, unsaved_arrays
+from empirical._inputs.model.held import held_arrays, needed_arrays, unsaved_arrays
 from empirical._inputs.model.packed import unpack
+from empirical._inputs.model.weight_use import parameters_read
 from empirical._methods.compress.compressor import CompressedModel, from_bytes
 from empirical._methods.compress.eta import Eta, eta_from
 from empirical._methods.compress.options import BOUND_KEY, WalkOptions
@@ -172,11 +173,16 @@ def terms_for(setting: Setting, size: CompressedModel | int, options: WalkOption
 
 def _unsaved_bits(setting: Setting, module: nn.Module) -> int:
     """Numbers outside the file, such as a kernel's centres, may have been fitted to the data."""
+    copy = private_copy(module, setting.problem.classifier.device)
+    call = partial(
+        setting.calling(copy).raw_scores, setting.points(evenly_spaced(setting.count, 32))
+    )
+    held = {id(array) for arrays in held_arrays(copy).values() for array in arrays}
     if unsaved := unsaved_arrays(module):
-        copy = private_copy(module, setting.problem.classifier.device)
-        points = setting.points(evenly_spaced(setting.count, 32))
-        needed = needed_arrays(copy, partial(setting.calling(copy).raw_scores, points))
+        needed = needed_arrays(copy, call)
         unsaved = unsaved if needed is None else needed
+    if reached := [weights for key, weights in parameters_read(call).items() if key not in held]:
+        unsaved["the layers that it calls without holding them"] = list(reached)
     if not unsaved:
         return 0
     arrays = [as_array(array, "weights") for arrays in unsaved.values() for array in arrays]

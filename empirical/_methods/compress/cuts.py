@@ -167,8 +167,8 @@ def chosen_cuts(
         others := [k for k in weighted_layers(setting.problem.model) if k not in cuts]
     ):
         setting.problem.notes += (
-            f"These layers are left out, because they or their next layers are not called with the "
-            f"batch as their first axis: {listed(others)}.",
+            f"These layers are left out, because they are never called, or because they or their "
+            f"next layers do not have the batch as their first axis: {listed(others)}.",
         )
     if repeated := [name for name in wanted if cuts[name].is_repeated]:
         setting.problem.warn(

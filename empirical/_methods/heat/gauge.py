@@ -17,7 +17,7 @@ _POWERS = (1.0, 1 / 3, 1 / 2, 2.0)
 # Roots for a margin that is straight near the boundary and steepens further out, each with the
 # quantile of the margins' sizes at which it sets in.
 _KNEES = ((1 / 3, 0.5), (1 / 2, 0.75), (1 / 3, 0.9))
-# They are tried if the margin as it is has tails at least as heavy as with this freedom.
+# They are tried if the plain gauge's Student law has at most this many degrees of freedom.
 _HEAVY_TAILS = 8.0
 _FREEDOMS = 2.0 ** np.arange(1, 7)[:, None]
 # Single precision tells no value above this from a margin's ceiling.
