@@ -28,6 +28,8 @@ DISTORTIONS: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "steepening": lambda points, distance: distance + 6 * distance**3,
     "saturated": lambda points, distance: 1e3 * torch.tanh(4 * distance),
     "uneven": lambda points, distance: distance * torch.exp(1.5 * torch.sin(2 * points[:, 1])),
+    # Its lowest values lie where it is shallow, and not near the boundary.
+    "lognormal": lambda points, distance: distance * torch.exp(points[:, 1]),
     # As in a network that normalises its input, the margin moves fastest early in a path.
     "cone": lambda points, distance: distance / (APEX**2 + points.square().sum(dim=1)).sqrt(),
 }

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 # Parts of reasons that summaries repeat.
 UNTRUSTED = "the errors cannot be trusted"
+UNEVEN = "the scores' slope varies widely from place to place, so the errors may be too small"
 OWN_TARGET = "the only target is the point's own label"
 OVERESTIMATED = "no saturation can exceed 1, so the search has overestimated the distances"
 

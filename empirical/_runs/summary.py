@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from empirical._runs.flat import flat_slope, saturation_exponent, step_factor
-from empirical._runs.status import OVERESTIMATED, OWN_TARGET, UNTRUSTED, Status
+from empirical._runs.status import OVERESTIMATED, OWN_TARGET, UNEVEN, UNTRUSTED, Status
 from heattheory._numerics.sampling import clopper_pearson
 
 # Below this dimension τ hardly responds to bending, and can respond with the opposite sign.
@@ -212,6 +212,8 @@ def caveats(table: pd.DataFrame, manifest: dict[str, Any]) -> Iterator[str]:
             f"At {count:,} of the points that have a τ, the budget ended with so few hits that "
             "their standard errors cannot be trusted. Any verdict on τ may therefore be wrong."
         )
+    if count := (table["reason"] == UNEVEN).sum():
+        yield f"At {count:,} of the points {UNEVEN}."
 
 
 def isoperimetry(table: pd.DataFrame) -> list[str]:

@@ -13,7 +13,7 @@ import heattheory as ht
 from benchmarks import coverage, families, published
 from empirical._engine.keys import point_keys
 from empirical._inputs.model.adapter import ModelOptions, adapt
-from empirical._methods.heat import goal, jobs, pilot, shifts, sweep
+from empirical._methods.heat import goal, jobs, pilot, sampling, shifts, sweep
 from empirical._methods.heat import radius as radius_search
 from empirical._methods.heat.radius import Radii, find_radii
 from empirical._methods.heat.sampling import favour_shifts
@@ -71,6 +71,28 @@ def test_a_margin_that_steepens_far_from_the_boundary_costs_what_a_plane_does():
     plane, steep = (coverage.run_cell(family, 64, 0.01, 32) for family in ("plane", "steepening"))
     assert steep["evaluations"].median() < 1.3 * plane["evaluations"].median()
     assert coverage.binomial_p_value(steep["tau_covered"]) > 0.001
+
+
+@pytest.mark.parametrize("family", ["lognormal", "steepening"])
+def test_an_uneven_margin_does_not_guide_the_draws_and_is_reported(family, monkeypatch):
+    """About nine lognormal repeats in ten are recognised. The coverage study has the errors."""
+    plans = []
+
+    def recording(*given):
+        plans.append(pilot.run_pilot(*given))
+        return plans[-1]
+
+    monkeypatch.setattr(sampling, "run_pilot", recording)
+    model, origins = families.build(family, 64, 0.01).model, np.zeros((16, 64), np.float32)
+    run = empirical.measure(model, origins, [0] * 16, radius=8, rtol=0.3)
+    is_reported = run.table["reason"].str.contains("slope varies widely").to_numpy()
+    assert (
+        (is_reported.mean() > 0.5) == ("slope varies" in run.summary()) == (family == "lognormal")
+    )
+    proposal = plans[0].policy.proposal
+    is_guided = (proposal.plain.level_counts > 0) | (proposal.tilted_share > 0)
+    assert not (is_guided & is_reported).any()
+    assert is_guided.all() == (family == "steepening")
 
 
 def proposals_for(monkeypatch, family, dim, count):

@@ -8,8 +8,8 @@ import torch
 from empirical._engine.arrays import Columns, Flags, Floats, Integers, column
 from empirical._engine.bridges import bridge_points
 from empirical._engine.keys import child
-from empirical._methods.heat.error_sets import ErrorSets
-from empirical._methods.heat.gauge import Gauge, Triples, fit_gauge
+from empirical._methods.heat.error_sets import ErrorSets, Samples
+from empirical._methods.heat.gauge import LEAST_FREEDOM, Gauge, Triples, fit_gauge
 from empirical._methods.heat.levels import Exploration
 from empirical._methods.heat.tuning import TUNING
 
@@ -42,10 +42,27 @@ class _Segments(Columns):
         return _Segments(self.owner, left, right, at_left, at_right)
 
 
-def fit_gauges(found: Exploration, is_early: Flags) -> Gauge:
-    """Each point's gauge. A margin that has plateaus or jumps gets none: its freedom is 0."""
-    errors, place = found.errors, np.arange(len(found.last)) % TUNING.gradients
-    ends = found.last[(place % 2 == 0) & (place < 2 * TUNING.dives)]
+def fit_gauges(found: Exploration, is_early: Flags) -> tuple[Gauge, Flags]:
+    """Each point's gauge, and whether its margin is too uneven to show where the boundary is.
+
+    A margin that has plateaus or jumps gets no gauge: its freedom is 0.
+    """
+    gauge = _fit_along(found.errors, found.last, TUNING.gradients, is_early)
+    is_uneven = (gauge.freedom == LEAST_FREEDOM) & ~is_early
+    if is_uneven.any():
+        # The levels have then led to where the margin is shallow, and most paths meet it steeper.
+        usual = found.first[is_uneven[found.first.owner]]
+        rows = np.flatnonzero(is_uneven)
+        gauge[rows] = _fit_along(found.errors, usual, TUNING.population, is_uneven)[rows]
+        gauge.freedom[rows] = np.minimum(gauge.freedom[rows], LEAST_FREEDOM)
+        gauge.scales[rows] *= TUNING.second_scale
+    return gauge, is_uneven
+
+
+def _fit_along(errors: ErrorSets, samples: Samples, each: int, scale_varies: Flags) -> Gauge:
+    """From paths to some of the lowest ``samples``, of which a point has ``each`` or none."""
+    place = np.arange(len(samples)) % each
+    ends = samples[(place % 2 == 0) & (place < 2 * TUNING.dives)]
     starts, at_starts = torch.zeros_like(ends.offsets), errors.at_origins[ends.owner]
     segments = _Segments(ends.owner, starts, ends.offsets, at_starts, ends.margins)
     half, levels = np.full(len(ends), 0.5), []
@@ -57,12 +74,12 @@ def fit_gauges(found: Exploration, is_early: Flags) -> Gauge:
         segments = segments.nearer_half(middle, margins)
     triples, owner = Triples.joined(levels), np.tile(ends.owner, TUNING.dive_depth)
     gauges = [Gauge.plain(ends.margins.shape[1])] * len(errors.cohort)
-    for point in np.setdiff1d(found.owners, _points_with_jumps(errors, segments)):
+    for point in np.setdiff1d(ends.owner, _points_with_jumps(errors, segments)):
         own = triples[owner == point]
         finest = own[np.arange(len(own))[-_FINEST_LEVELS * TUNING.dives :]].nearest
         crossing: Flags = finest.right <= 0
         if finest.tied[crossing if crossing.any() else ~crossing].mean() <= TUNING.plateau_share:
-            gauges[point] = fit_gauge(own, is_early[point])
+            gauges[point] = fit_gauge(own, scale_varies[point])
     return Gauge.joined(gauges)
 
 

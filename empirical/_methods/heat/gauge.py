@@ -19,14 +19,15 @@ _POWERS = (1.0, 1 / 3, 1 / 2, 2.0)
 _KNEES = ((1 / 3, 0.5), (1 / 2, 0.75), (1 / 3, 0.9))
 # They are tried if the plain gauge's Student law has at most this many degrees of freedom.
 _HEAVY_TAILS = 8.0
-_FREEDOMS = 2.0 ** np.arange(1, 7)[:, None]
+LEAST_FREEDOM = 2.0
+_FREEDOMS = LEAST_FREEDOM * 2 ** np.arange(6)[:, None]
 # Single precision tells no value above this from a margin's ceiling.
 _SATURATED = 1 - 1e-7
 # The log-likelihood by which another form must beat the margin as it is.
 _EVIDENCE = 6.0
-# Where paths hit early the margin's scale varies, and a root can then gain a log-likelihood of 90
-# without being true. A false root overrates short distances, which gives rare hits heavy weights.
-_EARLY_ROOT_EVIDENCE = 100.0
+# Where the margin's scale varies, as it does if paths hit early, a false root can gain 90 in
+# log-likelihood. It overrates short distances, which gives rare hits heavy weights.
+_ROOT_EVIDENCE = 100.0
 # The least scale of a margin that never moved. Behind an inactive ReLU, its slope is up to about
 # this many times its spread.
 _UNSEEN_SCALE = 3.0
@@ -84,8 +85,8 @@ class Gauge(Columns):
         return margins / self.scales[owner]
 
 
-def fit_gauge(triples: Triples, is_early: bool) -> Gauge:
-    """The most likely gauge of one point."""
+def fit_gauge(triples: Triples, scale_varies: bool) -> Gauge:
+    """The most likely gauge of one point, whose margin's scale may be known to vary."""
     columns = triples.middle.shape[1]
     ceilings = np.abs([triples.left, triples.middle, triples.right]).max(axis=(0, 1))
     # A margin on a plateau has no density. Leaving it out places the plateau at its near edge.
@@ -97,8 +98,8 @@ def fit_gauge(triples: Triples, is_early: bool) -> Gauge:
     forms[-1].ceilings[0] = ceilings
     likelihoods = np.array([_fit_scales(form, triples) for form in forms])
     likelihoods[0] += _EVIDENCE
-    if is_early:
-        likelihoods -= [_EARLY_ROOT_EVIDENCE * (form.power[0] < 1) for form in forms]
+    if scale_varies:
+        likelihoods -= [_ROOT_EVIDENCE * (form.power[0] < 1) for form in forms]
     elif forms[0].freedom[0] <= _HEAVY_TAILS:
         sizes = np.abs(triples.nearest.middle)
         bent = [Gauge.plain(columns, power, np.quantile(sizes, share)) for power, share in _KNEES]

@@ -42,17 +42,21 @@ class Plan(NamedTuple):
     saw_wrong_in_ball: Flags
     is_constant: Flags
     """Whether the margin was the same at every radius tried, so that looking on is pointless."""
+    is_uneven: Flags
 
 
 def run_pilot(cohort: Cohort, owners: Integers, sigma: Floats, goal: Goal, keys: Keys) -> Plan:
     floor = TUNING.least_volume if goal.with_volume else goal.atol
     found = explore(cohort, owners, sigma, child(keys, _EXPLORE), floor)
     is_early = hits_early(found)
-    gauge, gamma, ones = fit_gauges(found, is_early), found.wrong_chance, np.ones(len(cohort))
+    gauge, is_uneven = fit_gauges(found, is_early)
+    gamma, ones = found.wrong_chance, np.ones(len(cohort))
     psi = _rough_psi(found, gauge)
     beyond = np.minimum(psi / 2, _MOST_BEYOND * gamma)
     # Levels and shifts favour wrong ends, and would leave early hits to a few heavy draws.
-    proposal, wrong_ends = _propose(found, psi, beyond, goal, child(keys, _SHIFT), is_early)
+    # On an uneven margin they would favour shallow places instead.
+    is_plain = is_early | is_uneven
+    proposal, wrong_ends = _propose(found, psi, beyond, goal, child(keys, _SHIFT), is_plain)
     restarts, ball, in_ball = np.zeros(len(cohort), bool), None, gamma > 0
     if goal.with_volume:
         if cohort.dim > TUNING.low_dimension:
@@ -60,9 +64,8 @@ def run_pilot(cohort: Cohort, owners: Integers, sigma: Floats, goal: Goal, keys:
         if len(apart := owners[~restarts[owners]]):
             inside = explore(cohort, apart, sigma, child(keys, _BALL, _EXPLORE), floor, True)
             mu = inside.wrong_chance
-            ball = BallPlan(
-                inside.errors, _propose(inside, mu, mu, goal, child(keys, _BALL, _SHIFT))[0]
-            )
+            of_ball = _propose(inside, mu, mu, goal, child(keys, _BALL, _SHIFT), is_uneven)[0]
+            ball = BallPlan(inside.errors, of_ball)
             in_ball = restarts | (mu > 0)
     own_steps = np.where(gauge.freedom == 0, TUNING.plateau_steps, 0)
     policy = GuidedPolicy(
@@ -79,7 +82,8 @@ def run_pilot(cohort: Cohort, owners: Integers, sigma: Floats, goal: Goal, keys:
         audited_share=TUNING.located_share * ones,
     )
     blank = owners[((gauge.freedom == 0) & (gamma == 0))[owners]]
-    return Plan(policy, ball, gamma > 0, in_ball, is_constant(cohort, blank, child(keys, _SWEEP)))
+    constant = is_constant(cohort, blank, child(keys, _SWEEP))
+    return Plan(policy, ball, gamma > 0, in_ball, constant, is_uneven)
 
 
 def _propose(

@@ -9,7 +9,7 @@ from empirical._methods.heat.stopping import Ending
 from empirical._methods.heat.tally import Quantity
 from empirical._methods.heat.tuning import TUNING
 from empirical._runs.flat import flat_slope, saturation_exponent, sphere_curvature, step_factor
-from empirical._runs.status import UNTRUSTED, Status
+from empirical._runs.status import UNEVEN, UNTRUSTED, Status
 from heattheory._numerics.sampling import clopper_pearson
 
 _UNRESOLVED = Status.FAILED.because(
@@ -57,6 +57,8 @@ def heat_row(found: HeatEstimates, owner: int, on_own_grid: bool) -> Row:
         _warn_of_few_hits(row, found, owner, Quantity.PSI)
     elif steps and on_own_grid:
         row["reason"] = f"the scores are piecewise constant or jump, so ψ is for {steps} steps"
+    elif found.is_uneven is not None and found.is_uneven[owner]:
+        row["reason"] = UNEVEN
     return row
 
 

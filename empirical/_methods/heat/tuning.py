@@ -166,7 +166,8 @@ class Tuning:
     """A path that turns wrong from this many standard deviations away has met a jump."""
     second_scale: float = 2.0
     second_freedom: float = 2.0
-    """After a contradiction, distances are divided by this, and the guess gets heavy tails."""
+    """After a contradiction, distances are divided by this, and the guess gets heavy tails. An
+    uneven margin gets that scale from the start."""
 
     # Stopping.
     first_draws: int = 400
