@@ -212,7 +212,7 @@ def caveats(table: pd.DataFrame, manifest: dict[str, Any]) -> Iterator[str]:
             f"At {count:,} of the points that have a τ, the budget ended with so few hits that "
             "their standard errors cannot be trusted. Any verdict on τ may therefore be wrong."
         )
-    if count := (table["reason"] == UNEVEN).sum():
+    if count := table["reason"].str.contains(UNEVEN).sum():
         yield f"At {count:,} of the points {UNEVEN}."
 
 

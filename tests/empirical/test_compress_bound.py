@@ -157,9 +157,15 @@ def test_the_bound_is_for_the_file_and_pays_for_preprocessing(blobs):
     assert after.choice_bits[0] == before.choice_bits[0] + 64
 
 
+def as_buffers_in_a_closure(layer):
+    memory = nn.Module()
+    for name, values in layer.state_dict().items():
+        memory.register_buffer(name, values)
+    return lambda x: x @ memory.weight.T + memory.bias
+
+
 @pytest.mark.parametrize(
-    "hold",
-    [lambda layer: layer, lambda layer: layer.forward, partial, lambda own: lambda x: own(x)],
+    "hold", [lambda layer: layer, lambda layer: layer.forward, partial, as_buffers_in_a_closure]
 )
 def test_the_bound_pays_for_layers_that_are_not_registered(hold):
     class Holder(nn.Linear):

@@ -318,7 +318,7 @@ def test_an_encoder_s_embeddings_move_and_its_decoder_s_do_not():
 @pytest.mark.parametrize(
     ("cells", "sentences"),
     [
-        (['"good" it was not', '"dull"', *"abc"], ['"good" it was not', '"dull"']),
+        (['"good" it was not', '"dull"', 'a "" b', *"abcd"], ['"good" it was not', '"dull"']),
         (['"a film"', '"dull"', r'"a \"good\" film"'], ["a film", "dull"]),
         (['"""good"" it was not"', '"a\n""dull"" film"'], ['"good" it was not', 'a\n"dull" film']),
     ],

@@ -17,6 +17,7 @@ from empirical._inputs.data.source import Source, find_key, from_array, unused_k
 _TEXT_KEYS = ("sentence", "text", "review", "content")
 # A cell that goes on after a quotation, which shows that the file's quotes belong to its sentences.
 _BARE_QUOTATION = re.compile(r'(?:^|\t)"[^"\t\n]+" *\S', re.MULTILINE)
+_DOUBLED_QUOTE = re.compile(r'(?:^|\t)"[^\t\n]*""', re.MULTILINE)
 
 
 def read_sentences(path: Path, options: TableOptions) -> Source:
@@ -56,7 +57,7 @@ def read_sentences(path: Path, options: TableOptions) -> Source:
 def _has_quoting(text: str) -> bool:
     """A file that doubles its quotes, or has some on most lines, may only have a bad row."""
     is_usual = usual(['"' in line for line in text.split("\n") if line.strip()])
-    return '""' in text or bool(is_usual) or not _BARE_QUOTATION.search(text)
+    return bool(_DOUBLED_QUOTE.search(text)) or bool(is_usual) or not _BARE_QUOTATION.search(text)
 
 
 def _no_heading(path: Path, wanted: Sequence[str]) -> InputError:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
-from types import ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -84,3 +84,14 @@ def _arrays(value: Any, depth: int, own: set[int]) -> Iterator[Array]:
         parts = value if isinstance(value, dict) else getattr(value, "__dict__", {})
         for part in list(value if isinstance(value, list | tuple | deque) else parts.values()):
             yield from _arrays(part, depth - 1, own)
+        for layer in _layers_called_by(value):
+            yield from _arrays(layer, depth, own)
+
+
+def _layers_called_by(function: Any) -> list[nn.Module]:
+    """Those to which a method is bound, or which a closure holds."""
+    reached = [function.__self__] if isinstance(function, MethodType) else []
+    for cell in (function.__closure__ or ()) if isinstance(function, FunctionType) else ():
+        with suppress(ValueError):  # The cell is empty.
+            reached.append(cell.cell_contents)
+    return [each for each in reached if isinstance(each, nn.Module)]

@@ -25,7 +25,9 @@ from empirical._inputs.model.tuning import same_scores
 # Ids travel as floats in this unit. They stay exact, and do not dwarf the layer's values.
 ID_UNIT = 2.0**-24
 _IDS, _MASK, _TYPES = "input_ids", "attention_mask", "token_type_ids"
-_NOT_WORDS = re.compile(r"(^|[._])(pos|wpe|seg|type)", re.IGNORECASE)
+_NOT_WORDS = re.compile(
+    r"(^|[._])(pos|position(s|al)?|wpe|types?)(_|$)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -189,7 +191,7 @@ def has_decoder(network: Any) -> bool:
 def word_embedding(network: Any) -> str | None:
     """The name of the embedding that a Hugging Face model states, or else of the first one.
 
-    Those whose names suggest positions or segments come last.
+    Those whose names suggest positions or token types come last.
     """
     layers = network.named_modules() if isinstance(network, nn.Module) else ()
     names = {layer: name for name, layer in layers if isinstance(layer, nn.Embedding)}

@@ -182,7 +182,7 @@ def _unsaved_bits(setting: Setting, module: nn.Module) -> int:
         needed = needed_arrays(copy, call)
         unsaved = unsaved if needed is None else needed
     if reached := [weights for key, weights in parameters_read(call).items() if key not in held]:
-        unsaved["the layers that it calls without holding them"] = list(reached)
+        unsaved["parameters outside the module"] = list(reached)
     if not unsaved:
         return 0
     arrays = [as_array(array, "weights") for arrays in unsaved.values() for array in arrays]

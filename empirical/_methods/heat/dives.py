@@ -54,8 +54,7 @@ def fit_gauges(found: Exploration, is_early: Flags) -> tuple[Gauge, Flags]:
         usual = found.first[is_uneven[found.first.owner]]
         rows = np.flatnonzero(is_uneven)
         gauge[rows] = _fit_along(found.errors, usual, TUNING.population, is_uneven)[rows]
-        gauge.freedom[rows] = np.minimum(gauge.freedom[rows], LEAST_FREEDOM)
-        gauge.scales[rows] *= TUNING.second_scale
+        gauge.make_cautious(is_uneven)
     return gauge, is_uneven
 
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from empirical._engine.arrays import Columns, Floats, Integers
+from empirical._engine.arrays import Columns, Flags, Floats, Integers
+from empirical._methods.heat.tuning import TUNING
 
 _POWERS = (1.0, 1 / 3, 1 / 2, 2.0)
 # Roots for a margin that is straight near the boundary and steepens further out, each with the
@@ -72,6 +73,11 @@ class Gauge(Columns):
     def plain(cls, columns: int, power: float = 1.0, knee: float = 0.0) -> "Gauge":
         ones = np.ones((1, columns))
         return cls(np.array([power]), np.array([knee]), np.inf * ones, ones, np.zeros(1))
+
+    def make_cautious(self, points: Flags) -> None:
+        """Shorten these points' distances, and give their guesses heavy tails."""
+        self.scales[points] *= TUNING.second_scale
+        self.freedom[points] = np.minimum(self.freedom[points], TUNING.second_freedom)
 
     def distances(self, owner: Integers, margins: Floats) -> Floats:
         """In units of σ, and negative inside the error set."""

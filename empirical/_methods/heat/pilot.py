@@ -54,8 +54,8 @@ def run_pilot(cohort: Cohort, owners: Integers, sigma: Floats, goal: Goal, keys:
     psi = _rough_psi(found, gauge)
     beyond = np.minimum(psi / 2, _MOST_BEYOND * gamma)
     # Levels and shifts favour wrong ends, and would leave early hits to a few heavy draws.
-    # On an uneven margin they would favour shallow places instead.
-    is_plain = is_early | is_uneven
+    # On an uneven margin they favour shallow places, but they stay if nothing wrong was seen.
+    is_plain = is_early | (is_uneven & (gamma > 0))
     proposal, wrong_ends = _propose(found, psi, beyond, goal, child(keys, _SHIFT), is_plain)
     restarts, ball, in_ball = np.zeros(len(cohort), bool), None, gamma > 0
     if goal.with_volume:
@@ -64,8 +64,9 @@ def run_pilot(cohort: Cohort, owners: Integers, sigma: Floats, goal: Goal, keys:
         if len(apart := owners[~restarts[owners]]):
             inside = explore(cohort, apart, sigma, child(keys, _BALL, _EXPLORE), floor, True)
             mu = inside.wrong_chance
-            of_ball = _propose(inside, mu, mu, goal, child(keys, _BALL, _SHIFT), is_uneven)[0]
-            ball = BallPlan(inside.errors, of_ball)
+            ball = BallPlan(
+                inside.errors, _propose(inside, mu, mu, goal, child(keys, _BALL, _SHIFT))[0]
+            )
             in_ball = restarts | (mu > 0)
     own_steps = np.where(gauge.freedom == 0, TUNING.plateau_steps, 0)
     policy = GuidedPolicy(

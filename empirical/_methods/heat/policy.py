@@ -81,8 +81,7 @@ class GuidedPolicy:
         blind = points & self.audit.saw_jumps
         self.gauge.freedom[blind] = 0
         self.steps[blind & (self.steps == 0)] = TUNING.plateau_steps
-        self.gauge.scales[points] *= TUNING.second_scale
-        self.gauge.freedom[points] = np.minimum(self.gauge.freedom[points], TUNING.second_freedom)
+        self.gauge.make_cautious(points)
         self.audit.forget(points)
 
     def bridge_counts(self, ends: Samples, weight: Floats) -> Integers:

@@ -167,7 +167,7 @@ class Tuning:
     second_scale: float = 2.0
     second_freedom: float = 2.0
     """After a contradiction, distances are divided by this, and the guess gets heavy tails. An
-    uneven margin gets that scale from the start."""
+    uneven margin gets both from the start."""
 
     # Stopping.
     first_draws: int = 400
