@@ -25,9 +25,7 @@ from empirical._inputs.model.tuning import same_scores
 # Ids travel as floats in this unit. They stay exact, and do not dwarf the layer's values.
 ID_UNIT = 2.0**-24
 _IDS, _MASK, _TYPES = "input_ids", "attention_mask", "token_type_ids"
-_NOT_WORDS = re.compile(
-    r"(^|[._])(pos|position(s|al)?|wpe|types?)(_|$)", re.IGNORECASE
-)
+_NOT_WORDS = re.compile(r"(^|[._])(pos|position(s|al)?|wpe|types?)(_|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
