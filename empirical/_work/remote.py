@@ -97,16 +97,12 @@ class Remote:
         return ", ".join(sorted(self._kinds))
 
     def groups(self, tasks: Iterable[Any], count: int, most: int) -> Iterator[list[Any]]:
-        """The ``count`` tasks in lists that shrink towards the end, so workers finish together.
-
-        Each has a fixed cost, so they stop at a quarter of a worker's share or half of the most.
-        """
+        """The ``count`` tasks, in lists of at most so many."""
         queue, left = iter(tasks), count
         while left:
-            slots = self.slots
-            least = min(count / slots / 4, most / 2)
-            wanted = left if left < 1.5 * least else max(left / slots / 2, least)
-            left -= (size := min(math.ceil(wanted), most, left))
+            # Dask asks its scheduler for the slots, which lone tasks do not need.
+            size = _group_size(left, count, self.slots, most) if most > 1 else 1
+            left -= size
             yield list(itertools.islice(queue, size))
 
     def results(self, tasks: Iterable[Any]) -> Iterator[Any]:
@@ -165,6 +161,16 @@ class Remote:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.executor.submit(*call, **options)
+
+
+def _group_size(left: int, count: int, slots: int, most: int) -> int:
+    """Groups shrink towards the end of a run, so that the workers finish together.
+
+    Each has a fixed cost, so they stop at a quarter of a worker's share or half of the most.
+    """
+    least = min(count / slots / 4, most / 2)
+    size = left if left < 1.5 * least else max(left / slots / 2, least)
+    return min(math.ceil(size), most, left)
 
 
 def _dask() -> Any:

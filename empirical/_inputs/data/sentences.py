@@ -56,8 +56,9 @@ def read_sentences(path: Path, options: TableOptions) -> Source:
 
 def _has_quoting(text: str) -> bool:
     """A file that doubles its quotes, or has some on most lines, may only have a bad row."""
-    is_usual = usual(['"' in line for line in text.split("\n") if line.strip()])
-    return bool(_DOUBLED_QUOTE.search(text)) or bool(is_usual) or not _BARE_QUOTATION.search(text)
+    if not _BARE_QUOTATION.search(text) or _DOUBLED_QUOTE.search(text):
+        return True
+    return bool(usual(['"' in line for line in text.split("\n") if line.strip()]))
 
 
 def _no_heading(path: Path, wanted: Sequence[str]) -> InputError:

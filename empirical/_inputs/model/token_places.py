@@ -42,11 +42,11 @@ class TokenPlaces:
 
     def of(self, is_token: Flags) -> Flags:
         """Flat flags for the layer's values, from those for the padded sentence."""
-        shape, kept = self.split.shape, np.ones(self.split.shape, bool)
+        shape = self.split.shape
         if self.has_a_row_a_token:
             return np.pad(is_token, (0, shape[0] - len(is_token))).repeat(shape[1])
         own = self._shape_at(max(int(is_token.sum()), 1)) or shape
-        lost = np.subtract(shape, own) * (len(shape) > 1)
+        lost, kept = np.subtract(shape, own) * (len(shape) > 1), np.ones(shape, bool)
         # An axis that loses more than one place a token was merged with another, in any order.
         for axis in np.flatnonzero((lost > 0) & (lost <= (~is_token).sum())):
             along = np.arange(shape[axis])[:: 1 if is_token[0] else -1] < own[axis]

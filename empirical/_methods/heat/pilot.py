@@ -42,7 +42,6 @@ class Plan(NamedTuple):
     saw_wrong_in_ball: Flags
     is_constant: Flags
     """Whether the margin was the same at every radius tried, so that looking on is pointless."""
-    is_uneven: Flags
 
 
 def run_pilot(cohort: Cohort, owners: Integers, sigma: Floats, goal: Goal, keys: Keys) -> Plan:
@@ -81,10 +80,10 @@ def run_pilot(cohort: Cohort, owners: Integers, sigma: Floats, goal: Goal, keys:
         usual_pairs=np.where(is_early, TUNING.pairs, goal.usual_pairs),
         blind_stake=ones,
         audited_share=TUNING.located_share * ones,
+        is_uneven=is_uneven,
     )
     blank = owners[((gauge.freedom == 0) & (gamma == 0))[owners]]
-    constant = is_constant(cohort, blank, child(keys, _SWEEP))
-    return Plan(policy, ball, gamma > 0, in_ball, constant, is_uneven)
+    return Plan(policy, ball, gamma > 0, in_ball, is_constant(cohort, blank, child(keys, _SWEEP)))
 
 
 def _propose(

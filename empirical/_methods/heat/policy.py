@@ -61,6 +61,8 @@ class GuidedPolicy:
     """For points without a gauge, a factor on every priority."""
     audited_share: Floats
     """The share of wrong endpoints that are followed back to the boundary to look for jumps."""
+    is_uneven: Flags
+    """For each point, whether its margin's slope varies too widely to guide the draws."""
     audit: Audit = field(init=False)
 
     def __post_init__(self) -> None:

@@ -57,7 +57,7 @@ def heat_row(found: HeatEstimates, owner: int, on_own_grid: bool) -> Row:
         _warn_of_few_hits(row, found, owner, Quantity.PSI)
     elif steps and on_own_grid:
         row["reason"] = f"the scores are piecewise constant or jump, so ψ is for {steps} steps"
-    elif found.is_uneven is not None and found.is_uneven[owner]:
+    elif found.policy and found.policy.is_uneven[owner]:
         row["reason"] = UNEVEN
     return row
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from empirical._engine.arrays import Flags, Floats, Integers, blocks, runs
+from empirical._engine.arrays import Floats, Integers, blocks, runs
 from empirical._engine.cohort import Cohort
 from empirical._engine.keys import Keys, child
 from empirical._methods.heat.endpoints import Proposal, sample_wrong
@@ -30,7 +30,6 @@ class HeatEstimates:
     ending: Integers
     psi_upper: Floats
     policy: GuidedPolicy | None = None
-    is_uneven: Flags | None = None
 
 
 def estimate_heat(
@@ -54,9 +53,7 @@ def estimate_heat(
         is_open &= (ending == Ending.OPEN) & cohort.running & (affordable >= _SMALLEST_WAVE)
         if not is_open.any():
             ending[(ending == Ending.OPEN) & policy.audit.contradicted] = Ending.CONTRADICTED
-            return HeatEstimates(
-                tally, policy.steps, ending, psi_upper(tally), policy, plan.is_uneven
-            )
+            return HeatEstimates(tally, policy.steps, ending, psi_upper(tally), policy)
         sizes = np.minimum(np.minimum(wanted - tally.count, affordable), _LARGEST_WAVE)
         sizes = sizes.astype(np.int64) * is_open
         owner, place = runs(sizes)
