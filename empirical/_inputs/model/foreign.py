@@ -17,7 +17,9 @@ from empirical._inputs.model.returned import NoScoresError
 
 INTEGER_INPUTS = (
     "The model takes integer inputs, but Brownian motion needs real ones. Put the noise on the "
-    "embedding: pass the torch module with noise=empirical.Noise.layer(name) (--noise layer:NAME)."
+    "embedding: pass the torch module with noise=empirical.Noise.layer(name) (--noise layer:NAME). "
+    "A job that has no such option, such as compression, needs the layers after the embedding as "
+    "its model, and the embeddings as its inputs."
 )
 Decoder = Callable[[np.ndarray], pd.DataFrame]
 """Gives a table its text back."""
