@@ -30,6 +30,7 @@ _CROWD = 8
 # A search by gradients makes about this many other evaluations.
 _PLAIN_EVALUATIONS = 35
 _SHARING_ROWS = 256
+_BORROWED = "the search found no wrong point, and another row's point may be far from the nearest"
 
 
 @dataclass(frozen=True)
@@ -156,4 +157,4 @@ def _share(
         points[rows], table.loc[rows, "rival"] = inputs[marks], finds.predicted[marks]
         table.loc[rows, "distance"] = reach[nearer]
     has_one = (table["status"] == Status.NO_BOUNDARY) & table["distance"].notna()
-    table.loc[has_one, ["status", "reason"]] = Status.OK.value, ""
+    table.loc[has_one, ["status", "reason"]] = Status.OK.value, _BORROWED

@@ -32,6 +32,8 @@ _FIRST_TURN, _LATER_TURN, _LAST_TURN = 0.6, 0.3, 0.02
 _REACH = 4
 # A descent ends when it has met no slope so many times in a row, even at the boundary.
 _MOST_PLATEAUS = 3
+# The shares of a step at which to look for what it has leapt over.
+_WAY_BACK = 2 ** -np.arange(0.5, 8.5, 0.5)
 _ALIGNED = 0.9
 # A difference below this share of the mean one may be rounding in the scores, and counts as 0.
 _NOISE = 0.2
@@ -137,6 +139,18 @@ class Descent(Search):
         self.current[rows] = offsets * column(np.minimum(share, _REACH), offsets)
         self.guess[rows] = share * lengths(offsets).clip(1e-300)
         self.start_at_nearest(rows[np.isinf(share)])
+        if len(lost := np.flatnonzero(np.isinf(self.guess[rows]))):
+            self._turn_back(rows[lost], take(offsets, lost))
+
+    def _turn_back(self, rows: Integers, offsets: Tensor) -> None:
+        """A step from a gentle slope can leap over an enclosed class. Go to the lowest margin."""
+        shares = np.tile(_WAY_BACK[:, None], len(rows))
+        margins = np.array(
+            [self.visit(rows, self.moved(rows, offsets * column(k, offsets))).least for k in shares]
+        )
+        best = _WAY_BACK[margins.argmin(axis=0)]
+        self.current[rows] = offsets * column(best, offsets)
+        self.guess[rows] = np.where(np.ptp(margins, axis=0) > 0, best * lengths(offsets), np.inf)
 
     def _newton(
         self, rows: Integers, points: Tensor, margin: Floats, slopes: Tensor
