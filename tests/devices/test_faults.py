@@ -139,6 +139,23 @@ def test_scores_and_gradients_have_full_precision(device, build):
         assert (found.cpu() - wanted).abs().max() < 2e-5
 
 
+def attentive():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    return nn.Sequential(nn.Unflatten(1, (4, 8)), layer, nn.Flatten(), nn.Linear(32, 2))
+
+
+@pytest.mark.parametrize("regime", ["fgsm", "heat"])
+@pytest.mark.parametrize("build", [Recurrent, attentive])
+@pytest.mark.parametrize("on_cpu", [False, True])
+def test_training_takes_gradients_through_fused_layers(device, build, regime, on_cpu):
+    device = "cpu" if on_cpu else device
+    torch.manual_seed(0)
+    points, options = torch.randn(64, 32), {"strength": 0.1, "rate": 0.01, "epochs": 10}
+    labels = (points[:, -1] > 0).long()
+    trained = empirical.train(build(), points, labels, regime=regime, device=device, **options)
+    assert trained.losses[-1] < trained.losses[0]
+
+
 def test_the_stand_in_rounds_as_tf32_unless_it_is_turned_off(device, card):
     for model in (Recurrent(), convolutional()):
         exact = model(points := torch.randn(64, 32))

@@ -6,6 +6,7 @@ from typing import Literal
 
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from empirical._engine.devices import mixed_precision
 from empirical._methods.train.perturbations import first_wrong_step, flipped_and_cropped, pgd
@@ -65,7 +66,8 @@ def differentiable_psi(
     the scores up would seem to lower ψ.
     """
     ends = (inputs + time**0.5 * torch.randn_like(inputs)).requires_grad_()
-    with evaluating(model):
+    # The fused kernels of attention have no second derivative.
+    with evaluating(model), sdpa_kernel(SDPBackend.MATH):
         start, end = (_margin(model(points), labels) for points in (inputs, ends))
     (slope,) = torch.autograd.grad(end.sum(), ends, create_graph=True)
     variance = time * slope.flatten(1).square().sum(dim=1)
