@@ -236,3 +236,19 @@ def test_a_model_that_needs_double_precision_is_not_loaded_in_single(tmp_path):
     with pytest.raises(empirical.InputError, match="Give the original model"):
         load_compressed(file)
     assert load_compressed(file, model=model).model(times).argmax(dim=1).tolist() == [0, 1]
+
+
+def test_a_data_parallel_model_is_fine_tuned_as_its_module_is():
+    torch.manual_seed(0)
+    layer, points = nn.Linear(8, 2), torch.randn(300, 8)
+    options = {"keep": 0.5, "epochs": 1, "device": "cpu"}
+    wrapped, bare = (compress(k, points, **options).model for k in (nn.DataParallel(layer), layer))
+    assert torch.equal(wrapped.module.weight, bare.weight)
+
+
+def test_a_mask_of_infinities_is_kept(tmp_path):
+    model, mask = nn.Linear(8, 2), nn.Transformer.generate_square_subsequent_mask(3)
+    model.register_buffer("mask", mask)
+    compress(model, torch.rand(4, 8), keep=0.5).save(tmp_path / "masked.htz")
+    model.mask = torch.zeros(3, 3)
+    assert torch.equal(load_compressed(tmp_path / "masked.htz", model=model).model.mask, mask)

@@ -96,9 +96,9 @@ def narrowed(numbers: np.ndarray, most_error: np.ndarray | float = np.inf) -> np
         return numbers.astype(np.int64)
     floor = 1e-7 * min(float(np.abs(numbers).max(initial=0)), 1)
     for dtype in (np.float16, np.float32):
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             narrow = numbers.astype(dtype)
-        is_near = (np.abs(narrow - numbers) <= most_error).all()
+            is_near = not (np.abs(narrow - numbers) > most_error).any()
         if is_near and np.allclose(narrow, numbers, rtol=2**-10, atol=floor):
             return narrow
     return numbers

@@ -208,7 +208,9 @@ def _weight_keys(network: nn.Module) -> dict[str, str]:
     """Each layer's key in the state. Of layers that share a weight, the first stands for all."""
     state = network.state_dict(keep_vars=True)
     for key, value in state.items():
-        if not torch.is_tensor(value) or value.is_complex() or not value.isfinite().all():
+        is_real = torch.is_tensor(value) and not value.is_complex() and not value.isnan().any()
+        # A buffer may be infinite, as a mask for attention is.
+        if not is_real or (isinstance(value, nn.Parameter) and value.isinf().any()):
             raise InputError(f"The model's {key} is not all finite real numbers. Mend or drop it.")
     keys: dict[str, str] = {}
     for name in weighted_layers(network):

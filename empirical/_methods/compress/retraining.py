@@ -42,6 +42,7 @@ def retrain(
         masked_weights = {
             id(weight := model.get_parameter(name)): used(name, weight) for name in masks
         }
+        model = nn.Sequential(model)  # functional_call refuses a bare DataParallel.
         # Each layer is named once. torch's own tying fails to restore a layer that is used twice.
         state = {
             name: masked_weights[id(weight)]
