@@ -2,7 +2,14 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ContextDecorator, ExitStack, contextmanager, suppress
+from contextlib import (
+    AbstractContextManager,
+    ContextDecorator,
+    ExitStack,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from typing import Any, TypeVar
 
 import numpy as np
@@ -147,3 +154,9 @@ def without_cudnn() -> Iterator[None]:
         yield
     finally:
         CUDNN.enabled = before
+
+
+def for_eval_gradients(module: nn.Module) -> AbstractContextManager[None]:
+    """cuDNN has no gradient for a recurrent layer in eval mode."""
+    recurs = any(isinstance(part, nn.RNNBase) for part in module.modules())
+    return without_cudnn if recurs else nullcontext()

@@ -30,7 +30,7 @@ _CROWD = 8
 # A search by gradients makes about this many other evaluations.
 _PLAIN_EVALUATIONS = 35
 _SHARING_ROWS = 256
-_BORROWED = "the search found no wrong point, and another row's point may be far from the nearest"
+_BORROWED = "only another row's search found a wrong point, so the distance may be far too long"
 
 
 @dataclass(frozen=True)

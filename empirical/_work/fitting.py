@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from empirical._engine.ambient import default_device_for, own_generators
-from empirical._engine.devices import move, narrowed_to, without_cudnn
+from empirical._engine.devices import for_eval_gradients, move, narrowed_to
 from empirical._engine.memory import is_out_of_memory
 from empirical._errors import InputError, brief
 from empirical._inputs.bounds import bounds_record
@@ -91,10 +91,8 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     """Treat each input alone and repeatably, as the finished model will."""
     was_training = model.training
     model.eval()
-    # cuDNN has no gradient for a recurrent layer in eval mode.
-    is_recurrent = any(isinstance(part, nn.RNNBase) for part in model.modules())
     try:
-        with without_cudnn if is_recurrent else nullcontext():
+        with for_eval_gradients(model):
             yield
     finally:
         model.train(was_training)

@@ -127,35 +127,38 @@ def test_a_sigmoid_that_rounds_to_1_is_as_good_as_its_logit():
     assert (abs(table.psi - 2 * special.ndtr(-(table.time**-0.5))) < 4.5 * table.psi_se).all()
 
 
-def outside_a_ball(shape):
+def outside_a_ball(steepness):
     """Logits [m, 0] for the ball of radius 3, which probes from outside it miss."""
 
     def model(x):
-        margin = shape(x.norm(dim=1) - 3, x)
+        margin = torch.tanh(steepness * (x.norm(dim=1) - 3))
         return torch.stack([margin, 0 * margin], dim=1)
 
     return model, 3.7 * np.eye(1, 50, dtype=np.float32)
 
 
-@pytest.mark.parametrize(
-    "shape",
-    [lambda d, x: (4 * d).tanh(), lambda d, x: d * x[:, 1].exp()],
-    ids=["like a probability", "like a likelihood"],
-)
-def test_a_margin_beside_a_column_of_zeros_is_a_logit(shape):
-    model, point = outside_a_ball(shape)
-    convention = adapt(model, point, ModelOptions()).classifier.convention
-    assert (convention.output, convention.are_likelihoods) == ("logits", False)
+def test_a_margin_beside_a_column_of_zeros_is_no_probability():
+    assert adapt(*outside_a_ball(4), ModelOptions()).classifier.convention.output == "logits"
+
+
+def test_likelihoods_are_recognised_although_a_far_class_underflows():
+    centres = torch.tensor([[0.0] * 5, [12.0] + [0.0] * 4])
+    model = adapt(
+        lambda x: (-torch.cdist(x, centres).square()).exp(),
+        0.2 * np.eye(4, 5, dtype="f4"),
+        ModelOptions(),
+    )
+    assert model.classifier.convention.are_likelihoods
 
 
 def test_a_descent_that_leaps_over_an_enclosed_class_turns_back():
-    model, point = outside_a_ball(lambda d, x: (4 * d).tanh())
+    model, point = outside_a_ball(4)
     table = empirical.boundary_distance(model, point, [0], output="logits").table
     assert table["distance"][0] == pytest.approx(0.7, rel=1e-3)
 
 
 def test_a_distance_that_rests_on_another_row_alone_says_so():
-    model, point = outside_a_ball(lambda d, x: (40 * d).tanh())
+    model, point = outside_a_ball(40)
     points = np.vstack([point, -3.01 * np.eye(1, 50, dtype=np.float32)])
     table = empirical.boundary_distance(model, points, [0, 0], output="logits").table
     assert table["reason"].str.contains("another row").tolist() == [True, False]

@@ -6,7 +6,7 @@ Their differences say little about the distance to the boundary, and their logar
 import torch
 
 from empirical._inputs.model.classifier import Classifier
-from empirical._inputs.model.outputs import defined_rows, is_lone_score, widened
+from empirical._inputs.model.outputs import defined_rows, widened
 from empirical._inputs.model.probes import Probes
 
 NOTE = (
@@ -35,7 +35,7 @@ def are_likelihoods(classifier: Classifier, near: Probes) -> bool:
     along = classifier.responses(torch.cat([starts.lerp(ends, k) for k in _STRETCHES]))
     along = along.cpu().double()
     positive = along[along > 0]
-    if (along < 0).any() or not len(positive) or is_lone_score(defined_rows(along)):
+    if (along < 0).any() or not len(positive):
         return False
     return bool((positive.min() * _LEAST_RANGE < _highest(near)).any())
 

@@ -11,6 +11,8 @@ from empirical._inputs.model.returned import Scores, is_binary
 
 Output = Literal["logits", "probabilities", "log_probabilities", "labels"]
 OUTPUTS = get_args(Output)
+# A sum of probabilities in single precision varies by less than this.
+_ROUNDING = 1e-5
 LIKE_A_REGRESSION = (
     "The model seems to have been fitted as a regression, so its threshold is unknown. If its "
     "targets were 0 and 1, subtract ½ in a function that calls it. Pass output='logits' "
@@ -139,18 +141,18 @@ def infer_convention(scores: Scores, output: Output | None) -> Convention:
         return Convention(output or "logits", columns)
     if columns == 1:
         return _of_one_column(values, scores.is_floating_point())
-    if _in_unit_range(values) and _sum_to_one(values) and not is_lone_score(values):
+    if _in_unit_range(values) and _sum_to_one(values) and not _is_lone_score(values):
         return Convention("probabilities", columns)
     return Convention("log_probabilities" if _sum_to_one(values.exp()) else "logits", columns)
 
 
-def is_lone_score(values: torch.Tensor) -> bool:
+def _is_lone_score(values: torch.Tensor) -> bool:
     """Whether one column varies and the others are 0, as when a margin m is returned as [m, 0].
 
     Probes that miss the error set never see m turn negative.
     """
     used = values[:, (values != 0).any(dim=0)]
-    return used.shape[1] == 1 and bool(used.min() < used.max())
+    return used.shape[1] == 1 and bool(used.max() - used.min() > _ROUNDING)
 
 
 def _of_one_column(values: torch.Tensor, is_real: bool) -> Convention:

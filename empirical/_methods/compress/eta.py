@@ -45,7 +45,7 @@ class Eta:
     """Definition 1: the largest difference of ψ over the points and times. With few paths a
     point its value is mostly noise, and its limits show that."""
     mean_lag: EtaEstimate
-    """The least lag in time by which each mean ψ catches up with the other within ``time``."""
+    """The least lag in time by which each mean ψ catches up with the other. It may be infinite."""
     worst_lag: EtaEstimate
     """Definition 3: the least lag that serves at every point."""
     curve: pd.DataFrame

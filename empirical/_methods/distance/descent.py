@@ -150,7 +150,7 @@ class Descent(Search):
         )
         best = _WAY_BACK[margins.argmin(axis=0)]
         self.current[rows] = offsets * column(best, offsets)
-        self.guess[rows] = np.where(np.ptp(margins, axis=0) > 0, best * lengths(offsets), np.inf)
+        self.guess[rows] = np.where(best < _WAY_BACK[0], best * lengths(offsets), np.inf)
 
     def _newton(
         self, rows: Integers, points: Tensor, margin: Floats, slopes: Tensor

@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from empirical._engine.arrays import unit_rows
-from empirical._engine.devices import full_precision, move, without_cudnn
+from empirical._engine.devices import for_eval_gradients, full_precision, move
 from empirical._engine.differences import differences
 from empirical._engine.keys import children, normals, point_keys
 from empirical._errors import InputError, brief
@@ -158,7 +157,7 @@ class LatentGeometry(Geometry):
         if not self._differentiable:
             pulled = (self._jacobian(codes) @ force(self.decode(codes))[..., None])[..., 0]
         else:
-            with torch.enable_grad(), self._for_gradients():
+            with torch.enable_grad(), for_eval_gradients(self._modules):
                 codes = codes.detach().requires_grad_()
                 points = self.decode(codes)
             (pulled,) = torch.autograd.grad(points, codes, force(points.detach()))
@@ -188,18 +187,13 @@ class LatentGeometry(Geometry):
         shown = 1e-8 * (coarse - start).abs() > torch.finfo(start.dtype).eps * start.abs()
         return bool(2 * (fine != start)[shown].sum() > shown.sum())
 
-    def _for_gradients(self) -> AbstractContextManager[None]:
-        """cuDNN has no gradient for a recurrent layer in eval mode."""
-        recurs = any(isinstance(part, nn.RNNBase) for part in self._modules.modules())
-        return without_cudnn if recurs else nullcontext()
-
     def _jacobian(self, codes: Tensor) -> Tensor:
         """Of shape (points, code, dim)."""
         if not self._differentiable:
             step = torch.finfo(self._decoder.dtype).eps ** (1 / 3) * (1 + codes.abs().amax(1, True))
             return differences(lambda _rows, moved: self.decode(moved), codes, step, len(codes))
         # Jᵀu is linear in u, so its gradient gives Jv. Forward mode would need more of a decoder.
-        with torch.enable_grad(), self._for_gradients():
+        with torch.enable_grad(), for_eval_gradients(self._modules):
             codes = codes.detach().requires_grad_()
             points = self.decode(codes)
             dummy = torch.zeros_like(points, requires_grad=True)
