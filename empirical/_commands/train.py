@@ -108,7 +108,8 @@ def command(
         result = train(
             network, training, regime=cast(Regime, regime), strength=strength, penalty=penalty,
             epochs=epochs, rate=rate, batch_size=batch_size, anneal=anneal, seed=seed,
-            device=machines.device, out=out, executor=executor, progress=True,
+            device=next(network.parameters()).device, out=out,
+            executor=executor, progress=True,
         )  # fmt: skip
     # The planar set is saved so that `heattheory measure` can read it.
     if _is_planar(data) and not (file := out.with_name("planar.npz")).exists():

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from empirical._errors import InputError
+from empirical._errors import InputError, brief, warn
 
 T = TypeVar("T")
 
@@ -71,7 +71,16 @@ def there_or_on_cpu(
             return attempt(CPU), error
         except InputError as other:
             # A complaint about devices would hide the fault that the user has to mend.
-            raise (other if "device" in str(error) else error) from None
+            raise (error if "device" in str(other) else other) from None
+
+
+def where_model_runs(attempt: Callable[[torch.device], T], device: torch.device) -> T:
+    """The result of `there_or_on_cpu`, with a warning if it took the CPU."""
+    result, error = there_or_on_cpu(attempt, device)
+    if error:
+        reason = brief(error.__cause__ or error)
+        warn(f"The model runs on the CPU, since on {device} it fails with {reason}")
+    return result
 
 
 def move(module: nn.Module, device: torch.device) -> nn.Module:

@@ -205,6 +205,7 @@ class _Trainer:
 
     def moved_to(self, device: torch.device) -> Self:
         move(self.model, device)
+        self.load(self.state())  # This takes the optimiser's moments along.
         return self
 
     def __call__(self, state: Tensors) -> Tensors:

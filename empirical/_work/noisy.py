@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from empirical._engine.arrays import Flags
-from empirical._engine.devices import choose_device, full_precision
+from empirical._engine.devices import choose_device, full_precision, where_model_runs
 from empirical._errors import InputError, brief
 from empirical._inputs.data.source import Source
 from empirical._inputs.model.adapter import has_gradients
@@ -135,24 +135,28 @@ def _of_text(
 ) -> Problem:
     if given := [key for key in ("bounds", "mean", "std") if calling.get(key) is not None]:
         raise InputError(f"The inputs are tokens, to which {given[0]} cannot apply. Leave it out.")
-    device = choose_device(calling.get("device"))
-    whole: Any = private_copy(TokenModel(network, tokens), device)
+
+    def ready_on(device: torch.device) -> tuple[Any, torch.Tensor]:
+        whole: Any = private_copy(TokenModel(network, tokens), device)
+        example = torch.tensor(tokens.example(), dtype=weight_dtype(whole)).to(device)
+        try:
+            whole.drop_refused_keywords(example)
+        except Exception as error:  # A user's model can raise anything.
+            raise InputError(
+                f"The model fails on a batch of token ids with {brief(error)}. It must take them "
+                "as its first argument, with a row for each sentence."
+            ) from error
+        return whole, example
 
     def on_device(rows: np.ndarray) -> torch.Tensor:
-        return torch.tensor(rows, dtype=weight_dtype(whole)).to(device)
+        return torch.tensor(rows, dtype=example.dtype).to(example.device)
 
-    try:
-        whole.drop_refused_keywords(example := on_device(tokens.example()))
-    except Exception as error:  # A user's model can raise anything.
-        raise InputError(
-            f"The model fails on a batch of token ids with {brief(error)}. It must take them as "
-            "its first argument, with a row for each sentence."
-        ) from error
+    whole, example = where_model_runs(ready_on, choose_device(calling.get("device")))
     whole.check_padding(tokens, on_device)
     split = Split(whole, name, example)
     vars(split.tail)["config"] = getattr(network, "config", None)  # It names the classes.
     source = _hidden_source(tokens.source, split, lambda rows: on_device(tokens.rows(rows)))
-    problem = prepare(split.tail, source, labels, calling, **choice)
+    problem = prepare(split.tail, source, labels, calling | {"device": example.device}, **choice)
     for caution in filter(None, (unpassed_mask(whole, tokens), unmarked_padding(network, tokens))):
         problem.warn(caution)
     # The layer's values round differently from batch to batch, and the ids do not.

@@ -4,7 +4,8 @@ Random numbers are the same on every device, so only rounding differs. That can 
 decision of a search, and the tolerance allows for a few.
 """
 
-from concurrent.futures import Future
+import copy
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from types import SimpleNamespace
@@ -309,3 +310,43 @@ def test_files_of_a_run(device, tmp_path):
         device=device,
     )
     assert list((tmp_path / "small").glob("*.htz"))
+
+
+def test_a_model_of_text_that_makes_its_positions_on_the_cpu_runs_there(gpu):
+    def distances(device):
+        words = {"noise": empirical.Noise.layer("words"), "device": device}
+        return empirical.boundary_distance(seeded(Sentences), [[1, 2, 3, 4]], steps=4, **words)
+
+    with pytest.warns(empirical.MeasurementWarning, match="runs on the CPU"):
+        found = distances(gpu)
+    assert found.table.equals(distances("cpu").table)
+    assert sum("runs on the CPU" in note for note in found.notes) == 1
+    with pytest.raises(empirical.InputError, match="takes integer inputs"):
+        empirical.boundary_distance(seeded(Sentences), [[1, 2, 3, 4]], device=gpu)
+
+
+def test_a_model_that_works_only_on_the_cpu_is_trained_there(gpu):
+    def losses(device):
+        model = seeded(lambda: NamesNoDevice(36, 3))
+        return empirical.train(model, IMAGES, LABELS, epochs=2, device=device).losses
+
+    with pytest.warns(empirical.MeasurementWarning, match="runs on the CPU"):
+        np.testing.assert_array_equal(losses(gpu), losses("cpu"))
+
+
+def test_a_data_parallel_model_runs_on_the_chosen_device(device):
+    expected = empirical.boundary_distance(NETWORK, IMAGES, steps=4, device="cpu").table
+    for wanted in (device, "cpu"):
+        wrapped = nn.DataParallel(copy.deepcopy(NETWORK))
+        found = empirical.boundary_distance(wrapped, IMAGES, steps=4, device=wanted).table
+        np.testing.assert_allclose(found["distance"], expected["distance"], rtol=1e-2)
+
+
+def test_a_training_on_the_device_can_be_sent_to_a_worker(gpu):
+    def losses(executor):
+        return empirical.train(
+            OTHER, IMAGES, LABELS, epochs=2, device=gpu, executor=executor
+        ).losses
+
+    with ThreadPoolExecutor(1) as pool:
+        np.testing.assert_allclose(losses(pool), losses(None), rtol=1e-3)

@@ -12,7 +12,7 @@ from torch import nn
 
 from empirical._engine.ambient import callers_device
 from empirical._engine.bases import Bounds
-from empirical._engine.devices import choose_device, full_precision, narrowed_to, there_or_on_cpu
+from empirical._engine.devices import choose_device, full_precision, narrowed_to, where_model_runs
 from empirical._errors import InputError, brief, warn
 from empirical._inputs.model import likelihoods
 from empirical._inputs.model.calling import Layout, ShapeMismatchError, find_forward, notes_on
@@ -85,11 +85,7 @@ def adapt(
     if wanted is None and not (is_module or is_estimator(model)):
         wanted = callers_device()  # A function cannot be moved, and its tensors are likely there.
     device = choose_device(wanted, suits_gpu=is_module)
-    adapted, error = there_or_on_cpu(partial(_adapt_on, model, sample, options, data), device)
-    if error:
-        reason = brief(error.__cause__ or error)
-        warn(f"The model runs on the CPU, since on {device} it fails with {reason}")
-    return adapted
+    return where_model_runs(partial(_adapt_on, model, sample, options, data), device)
 
 
 @full_precision

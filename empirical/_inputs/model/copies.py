@@ -43,6 +43,9 @@ def private_copy(module: nn.Module, device: torch.device, *, widens: bool = True
     rebind_functions(clone, memo)
     with contextlib.suppress(NotImplementedError):  # An exported program's mode is fixed.
         clone.eval()
+    for part in clone.modules():
+        if isinstance(part, nn.DataParallel):  # It would insist on the GPUs that it was made with.
+            part.device_ids = []
     for parameter in clone.parameters():
         parameter.requires_grad_(False)
         parameter.grad = None

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import torch
 from torch import nn
 
 from empirical._engine.ambient import default_device_for
+from empirical._engine.devices import move, where_model_runs
 from empirical._errors import InputError, brief, warn
 from empirical._inputs.data.files import ReadOptions, read_data
 from empirical._inputs.data.labels import encode_labels, places_among
@@ -80,7 +82,10 @@ def in_memory(source: Source, name: object, known: Names | None = None) -> tuple
 
 @torch.no_grad()
 def fitted_to(network: nn.Module, examples: Examples, name: object) -> Examples:
-    """The examples in the network's input shape, once it is seen to run on them."""
+    """The examples in the network's input shape, once it is seen to run on them.
+
+    A network that runs only on the CPU is moved there.
+    """
     points, shape = examples.inputs, getattr(network, "input_shape", None)
     if shape and points.shape[1:] == (*shape[1:], shape[0]):
         points = points.movedim(-1, 1)
@@ -89,27 +94,38 @@ def fitted_to(network: nn.Module, examples: Examples, name: object) -> Examples:
     if not (finite := points.flatten(1).isfinite().all(dim=1)).all():
         row = int(finite.byte().argmin())
         raise InputError(f"Row {row} of {name} holds NaN or infinity. Mend it or leave it out.")
-    try:
-        batch = as_floats(points[:2].to(next(network.parameters()).device))
-        with default_device_for(batch), torch.enable_grad():
-            _, count = (scores := network.eval()(batch)).shape
-    except Exception as error:  # A user's model can raise anything.
-        raise InputError(
-            f"The model gives no row of scores for the points of {name}, which have shape "
-            f"{tuple(points.shape[1:])} ({brief(error)}). Choose a model and data that fit. The "
-            "model must take float32, and return a logit for each class."
-        ) from error
+    device = next(network.parameters()).device
+    scores = where_model_runs(partial(_first_scores, network, points, name), device)
     if scores.grad_fn and scores.grad_fn.name().startswith(("Sigmoid", "Softmax")):
         warn(
             "The model ends in a sigmoid or a softmax, and its outputs are taken for logits. That "
             "slows the training and weakens the attacks, so leave that last step out."
         )
-    if (largest := int(examples.labels.max())) >= count:
+    if (largest := int(examples.labels.max())) >= (count := scores.shape[1]):
         raise InputError(
             f"There is a label {largest} in {name}, and the model has only {count} classes. Choose "
             "a model that has an output for each class, even if there are only two."
         )
     return Examples(points, examples.labels)
+
+
+def _first_scores(
+    network: nn.Module, points: torch.Tensor, name: object, device: torch.device
+) -> torch.Tensor:
+    before = next(network.parameters()).device
+    try:
+        batch = as_floats(points[:2].to(device))
+        move(network, device)
+        with default_device_for(batch), torch.enable_grad():
+            _rows, _classes = (scores := network.eval()(batch)).shape
+    except Exception as error:  # A user's model can raise anything.
+        move(network, before)
+        raise InputError(
+            f"The model gives no row of scores for the points of {name}, which have shape "
+            f"{tuple(points.shape[1:])} ({brief(error)}). Choose a model and data that fit. The "
+            "model must take float32, and return a logit for each class."
+        ) from error
+    return scores
 
 
 def planar_set(seed: int = 0) -> Examples:

@@ -33,7 +33,7 @@ class Training:
     """The result of `train`."""
 
     model: nn.Module = field(repr=False)
-    """The trained network, in eval mode."""
+    """The trained network, in eval mode and on the device that trained it."""
     losses: np.ndarray = field(repr=False)
     """One for each step."""
     notes: tuple[str, ...] = ()
