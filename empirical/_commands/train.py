@@ -22,7 +22,7 @@ from empirical._methods.train.data import Examples, Names, fitted_to, in_memory,
 from empirical._methods.train.regimes import Regime
 from empirical._methods.train.training import network_for, train
 from empirical._store.files import write_whole
-from empirical._work.fitting import seeded
+from empirical._work.fitting import seeded, trainable_copy
 
 
 @plain_command
@@ -103,7 +103,8 @@ def command(
         else:  # The note that the model is untrained would be no news.
             start = model if model in ARCHITECTURES else load_with_notes(model, None, trust)[0]
         network = network_for(start, seed)
-    training, testing = _data(network.to(choose_device(machines.device)), data, test, trust)
+    network = trainable_copy(network, choose_device(machines.device))
+    training, testing = _data(network, data, test, trust)
     with machines.executor() as executor:
         result = train(
             network, training, regime=cast(Regime, regime), strength=strength, penalty=penalty,

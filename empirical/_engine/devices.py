@@ -25,6 +25,10 @@ GPU = "cuda"
 """The kind of device that is taken by default, if there is one."""
 _BACKENDS: Any = torch.backends
 CUDNN = _BACKENDS.cudnn
+MIXES_DEVICES = (
+    "Make the model create its tensors on the device of its input, or pass device='cpu' "
+    "(--device cpu)."
+)
 
 
 def choose_device(wanted: str | torch.device | None, suits_gpu: bool = True) -> torch.device:
@@ -58,6 +62,11 @@ def narrowed_to(values: torch.Tensor, device: torch.device) -> torch.Tensor:
     return (values.float() if is_too_wide else values).to(device)
 
 
+def is_about_devices(error: Exception) -> bool:
+    """Whether torch complains of tensors on two devices. Of a convolution's, it names the types."""
+    return "device" in str(error) or f"torch.{GPU}." in str(error)
+
+
 def there_or_on_cpu(
     attempt: Callable[[torch.device], T], device: torch.device
 ) -> tuple[T, Exception | None]:
@@ -71,7 +80,7 @@ def there_or_on_cpu(
             return attempt(CPU), error
         except InputError as other:
             # A complaint about devices would hide the fault that the user has to mend.
-            raise (error if "device" in str(other) else other) from None
+            raise (error if is_about_devices(other) else other) from None
 
 
 def where_model_runs(attempt: Callable[[torch.device], T], device: torch.device) -> T:

@@ -15,7 +15,13 @@ import torch
 from torch import nn
 
 from empirical._engine.ambient import default_device_for, own_generators
-from empirical._engine.devices import for_eval_gradients, move, narrowed_to
+from empirical._engine.devices import (
+    MIXES_DEVICES,
+    for_eval_gradients,
+    is_about_devices,
+    move,
+    narrowed_to,
+)
 from empirical._engine.memory import is_out_of_memory
 from empirical._errors import InputError, brief
 from empirical._inputs.bounds import bounds_record
@@ -270,6 +276,8 @@ class _Trainer:
         except Exception as error:  # A user's model can raise anything.
             if isinstance(error, InputError) or is_out_of_memory(error):
                 raise
+            if is_about_devices(error):
+                raise InputError(f"Training raised {brief(error)}. {MIXES_DEVICES}") from error
             raise InputError(
                 f"The model raised {brief(error)} at step {step}, on the rows "
                 f"{np.array2string(rows.numpy(), threshold=8)} or on perturbations of them. Make "

@@ -152,6 +152,7 @@ def _of_text(
         return torch.tensor(rows, dtype=example.dtype).to(example.device)
 
     whole, example = where_model_runs(ready_on, choose_device(calling.get("device")))
+    whole.try_a_blank(example)
     whole.check_padding(tokens, on_device)
     split = Split(whole, name, example)
     vars(split.tail)["config"] = getattr(network, "config", None)  # It names the classes.

@@ -105,7 +105,7 @@ def class_list(classes: Any) -> Any:
         raise InputError(
             "classes has no order. List the names in the order of the model's outputs."
         )
-    return classes
+    return classes.tolist() if torch.is_tensor(classes) else classes
 
 
 def model_options(given: ModelKeywords) -> ModelOptions:

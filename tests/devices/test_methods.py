@@ -350,3 +350,31 @@ def test_a_training_on_the_device_can_be_sent_to_a_worker(gpu):
 
     with ThreadPoolExecutor(1) as pool:
         np.testing.assert_allclose(losses(pool), losses(None), rtol=1e-3)
+
+
+def test_a_function_that_calls_a_module_on_the_device_runs_there(gpu):
+    module = copy.deepcopy(NETWORK).eval().to(gpu)
+    found, expected = (
+        empirical.boundary_distance(model, IMAGES, steps=4).table["distance"]
+        for model in (lambda x: module(x), NETWORK)
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-2)
+
+
+def test_a_second_model_that_works_only_on_the_cpu_walks_the_same_paths(gpu):
+    def gaps(device):
+        second, options = seeded(lambda: NamesNoDevice(36, 3)), {"time": 1, "paths": 16, "steps": 4}
+        eta = empirical.compression_eta(NETWORK, second, IMAGES, LABELS, device=device, **options)
+        return eta.table.select_dtypes("number")
+
+    with pytest.warns(empirical.MeasurementWarning, match="runs on the CPU"):
+        np.testing.assert_allclose(gaps(gpu), gaps("cpu"), atol=0.02)
+
+
+def test_a_model_that_mixes_devices_only_in_training_is_told_the_remedy(gpu):
+    class Noisy(nn.Linear):
+        def forward(self, x):
+            return super().forward((x + torch.randn(x.shape) if self.training else x).flatten(1))
+
+    with pytest.raises(empirical.InputError, match="pass device='cpu'"):
+        empirical.train(Noisy(36, 3), IMAGES, LABELS, epochs=1, device=gpu)

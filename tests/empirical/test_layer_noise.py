@@ -362,3 +362,28 @@ def test_tables_of_sentences(tmp_path, name, text):
     (tmp_path / "b.csv").write_text("text,label\ngood, I think,1\n")
     with pytest.raises(InputError, match="Put quotes"):
         read_sentences(tmp_path / "b.csv", TableOptions())
+
+
+def test_a_recurrent_model_that_packs_its_sentences_gives_the_unpacked_result():
+    class Reader(nn.Module):
+        def __init__(self, packs):
+            super().__init__()
+            torch.manual_seed(0)
+            self.words, self.cell = (
+                nn.Embedding(9, 4, padding_idx=0),
+                nn.GRU(4, 2, batch_first=True),
+            )
+            self.packs = packs
+
+        def forward(self, ids):
+            words, lengths = self.words(ids), (ids != 0).sum(dim=1).cpu()
+            if self.packs:
+                words = nn.utils.rnn.pack_padded_sequence(words, lengths, True, False)
+            return self.cell(words)[1][0]
+
+    ids, noise = [[1, 2, 3, 4], [2, 5, 6, 7]], empirical.Noise.layer("words")
+    packed, plain = (
+        empirical.boundary_distance(Reader(packs), ids, noise=noise, device="cpu").table["distance"]
+        for packs in (True, False)
+    )
+    np.testing.assert_allclose(packed, plain, rtol=1e-2)

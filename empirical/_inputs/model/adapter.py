@@ -12,7 +12,12 @@ from torch import nn
 
 from empirical._engine.ambient import callers_device
 from empirical._engine.bases import Bounds
-from empirical._engine.devices import choose_device, full_precision, narrowed_to, where_model_runs
+from empirical._engine.devices import (
+    choose_device,
+    full_precision,
+    narrowed_to,
+    where_model_runs,
+)
 from empirical._errors import InputError, brief, warn
 from empirical._inputs.model import likelihoods
 from empirical._inputs.model.calling import Layout, ShapeMismatchError, find_forward, notes_on
@@ -85,7 +90,15 @@ def adapt(
     if wanted is None and not (is_module or is_estimator(model)):
         wanted = callers_device()  # A function cannot be moved, and its tensors are likely there.
     device = choose_device(wanted, suits_gpu=is_module)
-    return where_model_runs(partial(_adapt_on, model, sample, options, data), device)
+    attempt = partial(_adapt_on, model, sample, options, data)
+    try:
+        return where_model_runs(attempt, device)
+    except ShapeMismatchError:
+        # A function is tried on the CPU first, but it may call a module that is on the GPU.
+        if wanted is None and not is_estimator(model) and (gpu := choose_device(None)) != device:
+            with suppress(ShapeMismatchError):
+                return attempt(gpu)
+        raise
 
 
 @full_precision

@@ -49,7 +49,7 @@ class Classifier:
         return torch.float64 if self.forward.dtype == torch.float64 else torch.float32
 
     def moved_to(self, device: torch.device) -> "Classifier":
-        if isinstance(self.forward.model, nn.Module):
+        if isinstance(self.forward.model, nn.Module) and not self.forward.stays_on_cpu:
             move(self.forward.model, device)
         return replace(self, device=device)
 

@@ -9,10 +9,16 @@ import torch
 
 from empirical._engine.ambient import default_device_for
 from empirical._engine.bases import Bounds
-from empirical._engine.devices import upload
+from empirical._engine.devices import MIXES_DEVICES, is_about_devices, upload
 from empirical._engine.memory import is_out_of_memory
 from empirical._errors import InputError, brief
 from empirical._inputs.model.returned import Place, Scores, find_scores
+
+_OUT_OF_RANGE = (
+    "Brownian paths take every real value near the data. If the model needs a range, pass it as "
+    "bounds= (--bounds), and inputs are clipped to it. If it needs categories or whole numbers, "
+    "give those columns the type 'category' in a DataFrame."
+)
 
 
 class ModelError(InputError):
@@ -42,6 +48,8 @@ class Forward:
     method: str = "__call__"
     place: Place | None = None
     """Where the scores are in what the model returns; by default, the conventional place."""
+    stays_on_cpu: bool = False
+    """Whether the model needs its batches on the CPU, wherever the points are."""
 
     def bounds_like(self, points: torch.Tensor) -> Bounds | None:
         """With any arrays as tensors."""
@@ -62,7 +70,9 @@ class Forward:
         if self.mean is not None or self.std is not None:
             batch = self._normalised(batch)
         batch = batch.reshape(-1, *self.model_shape).contiguous()
-        return batch.detach().cpu().numpy() if self.takes_numpy else batch
+        if self.takes_numpy:
+            return batch.detach().cpu().numpy()
+        return batch.cpu() if self.stays_on_cpu else batch
 
     def __call__(self, points: torch.Tensor) -> Scores:
         try:
@@ -131,12 +141,10 @@ class Forward:
                 )
         values = self.clipped(points[:1]).cpu().numpy().reshape(self.point_shape)
         shown = np.array2string(values.ravel(), 1000, 4, separator=", ", threshold=12)
+        advice = MIXES_DEVICES if is_about_devices(error) else _OUT_OF_RANGE
         failure = ModelError(
             f"The model raised {brief(error)} at the input {shown}, whose values run from "
-            f"{values.min():.4g} to {values.max():.4g}. Brownian paths take every real value near "
-            "the data. If the model needs a range, pass it as bounds= (--bounds), and inputs are "
-            "clipped to it. If it needs categories or whole numbers, give those columns the type "
-            "'category' in a DataFrame."
+            f"{values.min():.4g} to {values.max():.4g}. {advice}"
         )
         failure.input = values
         return failure

@@ -79,6 +79,7 @@ class TokenModel(Wrapper):
         self.padding = _padding_id(network) or 0
         end = getattr(network.config, "eos_token_id", None) if has_decoder(network) else None
         self.needs_a_token = any(isinstance(k, nn.TransformerEncoder) for k in network.modules())
+        self.refuses_blanks = False
         self.end = end if all(end in row for row in tokens.columns[_IDS]) else None
         largest = torch.tensor([[max(each.max(), 1)] for each in tokens.columns.values()])
         self.register_buffer("largest", largest, persistent=False)
@@ -98,6 +99,16 @@ class TokenModel(Wrapper):
                     raise
                 del self.keywords[refused[0]]
 
+    def try_a_blank(self, example: Tensor) -> None:
+        """A probe may be all padding, which a recurrent model that packs its sentences refuses."""
+        if any(isinstance(part, nn.RNNBase) for part in self.network.modules()):
+            blank = example.clone()
+            blank[0, 0] = self.padding * ID_UNIT
+            try:
+                self(blank)
+            except RuntimeError:
+                self.needs_a_token = self.refuses_blanks = True
+
     def forward(self, inputs: Tensor) -> Any:
         values = (inputs / ID_UNIT).clamp(0, 1 / ID_UNIT).round().long().minimum(self.largest)
         if self.drops_padding:
@@ -105,7 +116,9 @@ class TokenModel(Wrapper):
             values[:, 0] = values[:, 0].where(values[:, 1] > 0, self.padding)
             values = values[:, :, : int(values[:, 1].any(dim=0).nonzero().max()) + 1]
         if self.needs_a_token:  # torch's encoder fails on a batch that is all padding.
-            is_blank = (values[:, 0] == self.padding).all(dim=1) & (values[:, 1] == 0).all(dim=1)
+            is_blank = (values[:, 0] == self.padding).all(dim=1)
+            if not self.refuses_blanks:
+                is_blank = is_blank & (values[:, 1] == 0).all(dim=1)
             values[:, 0, 0] = values[:, 0, 0].where(~is_blank, int(self.padding == 0))
         if self.end is not None:  # A decoder classifies at this token, which a probe may lack.
             values[:, 0, 0] = values[:, 0, 0].where((values[:, 0] == self.end).any(dim=1), self.end)

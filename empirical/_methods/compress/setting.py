@@ -48,6 +48,9 @@ class Setting(Runner):
             options = replace(options, output=own.convention.output)
         adapted = adapt(other, sample, options)
         classifier, names = adapted.classifier, self.problem.classes
+        if classifier.device != own.device:  # The two models walk the same paths.
+            on_cpu = replace(classifier.forward, stays_on_cpu=True)
+            classifier = replace(classifier, forward=on_cpu, device=own.device)
         counts = {own.convention.class_count, classifier.convention.class_count} - {None}
         renamed = names and adapted.classes and names != list(map(str, adapted.classes))
         lacks_a_label = any(self.problem.labels.max() >= count for count in counts if count)

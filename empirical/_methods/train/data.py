@@ -117,7 +117,9 @@ def _first_scores(
         batch = as_floats(points[:2].to(device))
         move(network, device)
         with default_device_for(batch), torch.enable_grad():
-            _rows, _classes = (scores := network.eval()(batch)).shape
+            scores = network.eval()(batch)
+        if scores.ndim != 2:
+            raise ValueError(f"two points get scores of shape {tuple(scores.shape)}")
     except Exception as error:  # A user's model can raise anything.
         move(network, before)
         raise InputError(
