@@ -78,7 +78,7 @@ class TokenModel(Wrapper):
         }
         self.padding = _padding_id(network) or 0
         end = getattr(network.config, "eos_token_id", None) if has_decoder(network) else None
-        self.needs_a_token = any(isinstance(k, nn.TransformerEncoder) for k in network.modules())
+        self.has_encoder = any(isinstance(k, nn.TransformerEncoder) for k in network.modules())
         self.refuses_blanks = False
         self.end = end if all(end in row for row in tokens.columns[_IDS]) else None
         largest = torch.tensor([[max(each.max(), 1)] for each in tokens.columns.values()])
@@ -107,7 +107,7 @@ class TokenModel(Wrapper):
             try:
                 self(blank)
             except RuntimeError:
-                self.needs_a_token = self.refuses_blanks = True
+                self.refuses_blanks = True
 
     def forward(self, inputs: Tensor) -> Any:
         values = (inputs / ID_UNIT).clamp(0, 1 / ID_UNIT).round().long().minimum(self.largest)
@@ -115,7 +115,8 @@ class TokenModel(Wrapper):
             values[:, 1, 0] |= values[:, 1].sum(dim=1) == 0
             values[:, 0] = values[:, 0].where(values[:, 1] > 0, self.padding)
             values = values[:, :, : int(values[:, 1].any(dim=0).nonzero().max()) + 1]
-        if self.needs_a_token:  # torch's encoder fails on a batch that is all padding.
+        # torch's encoder fails on a batch that is all padding, and packing on any such sentence.
+        if self.has_encoder or self.refuses_blanks:
             is_blank = (values[:, 0] == self.padding).all(dim=1)
             if not self.refuses_blanks:
                 is_blank = is_blank & (values[:, 1] == 0).all(dim=1)

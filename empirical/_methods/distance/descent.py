@@ -144,11 +144,8 @@ class Descent(Search):
 
     def _turn_back(self, rows: Integers, offsets: Tensor) -> None:
         """A step from a gentle slope can leap over an enclosed class. Go to the lowest margin."""
-        shares = np.tile(_WAY_BACK[:, None], len(rows))
-        margins = np.array(
-            [self.visit(rows, self.moved(rows, offsets * column(k, offsets))).least for k in shares]
-        )
-        best = _WAY_BACK[margins.argmin(axis=0)]
+        margins = [self.visit(rows, self.moved(rows, offsets * k)).least for k in _WAY_BACK]
+        best = _WAY_BACK[np.argmin(margins, axis=0)]
         self.current[rows] = offsets * column(best, offsets)
         self.guess[rows] = np.where(best < _WAY_BACK[0], best * lengths(offsets), np.inf)
 
