@@ -162,3 +162,35 @@ def test_a_distance_that_rests_on_another_row_alone_says_so():
     points = np.vstack([point, -3.01 * np.eye(1, 50, dtype=np.float32)])
     table = empirical.boundary_distance(model, points, [0, 0], output="logits").table
     assert table["reason"].str.contains("another row").tolist() == [True, False]
+
+
+def fading_round_a_ball(radius, fade):
+    """Logits [m, 0] for a ball about the origin. The margin m also falls towards 0 far from it."""
+
+    def model(x):
+        margin = (x.norm(dim=1) - radius) * fade(x).exp()
+        return torch.stack([margin, 0 * margin], dim=1)
+
+    return model
+
+
+@pytest.mark.parametrize("fade", [lambda x: x[:, 1], lambda x: -x.square().sum(dim=1) / 16])
+def test_logits_that_are_negative_only_in_a_ball_are_no_likelihoods(fade):
+    point = 3.7 * np.eye(1, 50, dtype=np.float32)
+    model = adapt(fading_round_a_ball(3, fade), point, ModelOptions())
+    assert not model.classifier.convention.are_likelihoods
+
+
+def test_a_descent_that_ends_in_faded_scores_retraces_its_first_step():
+    """Without gradients, these scores are taken for likelihoods, and the first step is long."""
+    model, point = fading_round_a_ball(3, lambda x: x[:, 1]), 3.7 * np.eye(1, 50, dtype=np.float32)
+    table = empirical.boundary_distance(lambda x: model(x).detach(), point, [0]).table
+    assert table["distance"][0] == pytest.approx(0.7, rel=1e-3)
+    assert table["reason"][0] == ""
+
+
+def test_a_distance_to_faded_scores_says_so():
+    """The slope at the point leads past the ball, which is too small for random rays to meet."""
+    model, point = fading_round_a_ball(1, lambda x: x[:, 1]), 3 * np.eye(1, 50, dtype=np.float32)
+    table = empirical.boundary_distance(model, point, [0], output="logits").table
+    assert "scores fade to 0" in table["reason"][0]

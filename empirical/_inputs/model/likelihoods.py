@@ -3,8 +3,12 @@
 Their differences say little about the distance to the boundary, and their logarithms say a lot.
 """
 
+from contextlib import suppress
+from dataclasses import replace
+
 import torch
 
+from empirical._errors import InputError
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.outputs import defined_rows, widened
 from empirical._inputs.model.probes import Probes
@@ -24,6 +28,8 @@ _LEAST_RANGE = 1e12
 # one of them shows a tiny score before the score underflows.
 _STRETCHES = [2 ** (k / 2) for k in range(21)]
 _RAYS = 4
+# Each step downhill is so many times the Newton step that would take the highest score to 0.
+_DESCENT_STEPS, _OVERSHOOT = 8, 1.5
 
 
 def are_likelihoods(classifier: Classifier, near: Probes) -> bool:
@@ -37,7 +43,24 @@ def are_likelihoods(classifier: Classifier, near: Probes) -> bool:
     positive = along[along > 0]
     if (along < 0).any() or not len(positive):
         return False
-    return bool((positive.min() * _LEAST_RANGE < _highest(near)).any())
+    is_wide = bool((positive.min() * _LEAST_RANGE < _highest(near)).any())
+    return is_wide and not _turn_negative_downhill(classifier, starts)
+
+
+def _turn_negative_downhill(classifier: Classifier, points: torch.Tensor) -> bool:
+    """Random probes miss an enclosed class, which may be the only place with a negative score."""
+    if classifier.forward.takes_numpy:
+        return False
+    in_logs = replace(classifier, convention=replace(classifier.convention, are_likelihoods=True))
+    with suppress(InputError):  # The model has no gradients, or fails on the way.
+        labels = in_logs.predict(points)
+        for _ in range(_DESCENT_STEPS):
+            slopes = in_logs.rival_gradients(points, labels)[2]
+            steps = _OVERSHOOT * slopes / slopes.square().sum(dim=1, keepdim=True)
+            points = points - steps.nan_to_num(0, 0, 0)
+            if (in_logs.raw_scores(points) < 0).any():
+                return True
+    return False
 
 
 def nearly_underflow(near: Probes) -> bool:

@@ -34,6 +34,10 @@ _REACH = 4
 _MOST_PLATEAUS = 3
 # The shares of a step at which to look for what it has leapt over.
 _WAY_BACK = 2 ** -np.arange(0.5, 8.5, 0.5)
+# A tie that lasts to this multiple of an offset is more than rounding at a boundary.
+_LASTING_TIE = 1.25
+# The shares of a distance at which to look along the first step.
+_FIRST_RAY = 2 ** -np.arange(0.25, 12, 0.25)
 _ALIGNED = 0.9
 # A difference below this share of the mean one may be rounding in the scores, and counts as 0.
 _NOISE = 0.2
@@ -54,6 +58,8 @@ class Descent(Search):
         self.widths = widths
         self.current = torch.zeros_like(origins)
         """The offset that the next step looks at."""
+        self.aimed = torch.zeros_like(origins)
+        """The direction of the first step."""
         self.guess = np.full(len(origins), np.inf)
         self.steps_taken, self.plateaus, self.looks = np.zeros((3, len(origins)), np.int64)
         self.fall = torch.zeros_like(origins)
@@ -85,6 +91,7 @@ class Descent(Search):
         offsets = way * column(np.minimum(gap, _REACH * self.scale[rows]) * (1 + _OVERSHOOT), way)
         nearer = np.flatnonzero(gap < self.guess[rows])
         self.current[rows[nearer]], self.guess[rows[nearer]] = offsets[nearer], gap[nearer]
+        self.aimed[rows[nearer]] = way[nearer]
 
     def start_at_nearest(self, rows: Integers) -> None:
         rows = self.found(rows)
@@ -108,6 +115,17 @@ class Descent(Search):
         farthest = np.minimum(self.distance[going] / lengths(offsets).clip(1e-300), _REACH)
         self.along(going, offsets, rtol=rtol, stride=stride, farthest=farthest)
         super().finish(rows, rtol, stride)
+
+    def ends_in_tie(self, rows: Integers) -> Flags:
+        """Whether the classes tie beyond each wrong point, as where the scores have faded to 0."""
+        return self.visit(rows, self.moved(rows, self.offsets(rows) * _LASTING_TIE)).least == 0
+
+    def retrace(self, rows: Integers) -> None:
+        """Look for a class that the first step has leapt over."""
+        for part in self.groups(len(rows), len(_FIRST_RAY)):
+            each = rows[part].repeat(len(_FIRST_RAY))
+            reach = np.outer(self.distance[rows[part]], _FIRST_RAY).ravel()
+            self.are_wrong(each, take(self.aimed, each) * column(reach, self.aimed))
 
     def _step(self, rows: Integers, turn: Floats) -> None:
         points = self.moved(rows, take(self.current, rows))

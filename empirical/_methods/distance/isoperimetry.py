@@ -14,6 +14,7 @@ from empirical._methods.distance.landmarks import Landmarks
 from empirical._methods.distance.median import Median, MedianSampler
 from empirical._methods.distance.nearest import (
     DEFAULT_STEPS,
+    TIED,
     DistanceJob,
     NearestSearch,
     too_few_evaluations,
@@ -53,6 +54,7 @@ class IsoperimetryJob:
             # The record has every wrong point of the run, those of the heat and the median too.
             if owner in searched and search.nearest.distance[owner] < np.inf:
                 row["distance"] = search.nearest.distance[owner]
+                _add_reason(row, TIED * search.has_only_a_tie(owner))
             if owner in medians:
                 row |= _saturation(row, medians[owner])
                 _doubt_impossible_saturation(row)

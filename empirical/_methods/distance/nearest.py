@@ -9,7 +9,7 @@ import torch
 from empirical._engine.arrays import Flags, Floats, Integers, column, lengths, runs, take
 from empirical._engine.cohort import Cohort
 from empirical._engine.keys import advance, child
-from empirical._engine.rows import BUDGET_SPENT, OK, Row
+from empirical._engine.rows import BUDGET_SPENT, Row
 from empirical._methods.distance import smoothness
 from empirical._methods.distance.corners import has_target, reach_corners
 from empirical._methods.distance.descent import MOST_RIVALS, Descent
@@ -30,6 +30,10 @@ _CHECK_RAYS, _CHECKED_SHARE = 16, 0.7
 _MOST_SPELLS, _STILL_FALLING = 12, 0.8
 # Apart from the tags that the estimator of ψ gives to a point's key.
 _TAG = 2**32
+TIED = (
+    "the search for the distance ended where the classes tie, as they do where scores fade to 0, "
+    "so it may have passed a nearer boundary"
+)
 _NOT_FOUND = Status.NO_BOUNDARY.because("no wrong point was found at any distance")
 
 
@@ -76,6 +80,8 @@ class NearestSearch:
         """The distance at which a search has ended that needs no other after it."""
         self.descended = np.full(len(cohort), np.inf)
         """The least distance that any descent has found."""
+        self.tied = np.full(len(cohort), np.inf)
+        """The least distance at which a descent has ended in a lasting tie."""
         self.has_steps = np.zeros(len(cohort), bool)
         """Whether the margin changes in ways that gradients and narrow differences miss."""
         self.widths = np.full(len(cohort), np.nan)
@@ -86,6 +92,9 @@ class NearestSearch:
     @property
     def trusts_gradients(self) -> Flags:
         return ~self.has_steps & ~self.cohort.has_lost_slopes & self.cohort.model.has_gradients
+
+    def has_only_a_tie(self, owner: int) -> bool:
+        return bool(_NEARER * self.tied[owner] <= self.nearest.distance[owner] < np.inf)
 
     def run(self, owners: Integers, landmarks: Landmarks | None) -> None:
         self._descend(owners, from_nearest=False)
@@ -118,7 +127,8 @@ class NearestSearch:
         rays.adopt(thin, nearest, thin)
         points = rays.points.cpu().numpy()
         return {
-            k: OK | {"distance": rays.distance[k], "rival": rays.rival[k], "nearest": points[k]}
+            k: Status.OK.because(TIED * self.has_only_a_tie(k))
+            | {"distance": rays.distance[k], "rival": rays.rival[k], "nearest": points[k]}
             for k in owners.tolist()
         }
 
@@ -193,8 +203,11 @@ class NearestSearch:
         descent.refine(best, left - trial * starts)
         descent.finish(best)
         # A nearer point from the cuts need not be a nearest one, so it starts another search.
-        ends = descent.distance.copy()
+        ends, found = descent.distance.copy(), descent.found(best)
+        tied = found[descent.ends_in_tie(found)]
+        np.minimum.at(self.tied, owner[tied], ends[tied])
         if not from_nearest:
+            descent.retrace(tied)
             is_open = has_target(descent, best) | np.isinf(descent.distance[best])
             reach_corners(descent, best[is_open], steps // 2)
 
