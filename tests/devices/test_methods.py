@@ -24,6 +24,7 @@ from benchmarks import standin
 from empirical._engine import ambient
 from empirical._methods.compress import sensitivity
 from empirical._methods.train.regimes import Regime
+from empirical._work import remote
 
 pytestmark = pytest.mark.filterwarnings("error:The model runs on the CPU", "ignore:ε = ")
 
@@ -350,6 +351,22 @@ def test_a_training_on_the_device_can_be_sent_to_a_worker(gpu):
 
     with ThreadPoolExecutor(1) as pool:
         np.testing.assert_allclose(losses(pool), losses(None), rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_work_travels_without_tensors_on_the_device(name, gpu, monkeypatch):
+    """A worker that lacks the device could not unpickle them."""
+    kinds, reduce = set(), remote._Pickler.reducer_override
+
+    def noted(pickler, value):
+        if torch.is_tensor(value):
+            kinds.add(value.device.type)
+        return reduce(pickler, value)
+
+    monkeypatch.setattr(remote._Pickler, "reducer_override", noted)
+    with ThreadPoolExecutor(1) as pool:
+        METHODS[name](device=gpu, executor=pool)
+    assert kinds == {"cpu"}
 
 
 def test_a_function_that_calls_a_module_on_the_device_runs_there(gpu):

@@ -44,7 +44,7 @@ class CompressedModel:
     data: bytes
     """The content of its file."""
     layers: pd.DataFrame
-    """One row for each compressed weight matrix."""
+    """One row for each weight matrix in the file, which repeats a matrix that layers share."""
     notes: tuple[str, ...] = ()
     """What was inferred about the model and the data."""
 

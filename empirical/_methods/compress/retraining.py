@@ -29,14 +29,16 @@ def retrain(
     weights = {name: network.get_parameter(name) for name in thinned}
     for name, weight in weights.items():
         weight.copy_(torch.from_numpy(thinned[name]).view(weight.shape))
-    masks = {name: weight != 0 for name, weight in weights.items()}
+    # They start on the CPU, so that a worker without this device can unpickle them.
+    masks = {name: (weight != 0).cpu() for name, weight in weights.items()}
     grids: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def used(name: str, weight: torch.Tensor) -> torch.Tensor:
         if name in grids:  # The gradient passes straight through the rounding.
             values, edges = (part.to(weight) for part in grids[name])
             weight = weight + (values[torch.bucketize(weight.detach(), edges)] - weight).detach()
-        return weight * masks[name].to(weight.device)
+        masks[name] = masks[name].to(weight.device)
+        return weight * masks[name]
 
     def loss(model: nn.Module, batch: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         masked_weights = {
@@ -64,7 +66,7 @@ def retrain(
         fit(network, inputs, targets, recipe, loss=loss, seed=options.seed,
             checkpoint=file, executor=setting.executor, progress=setting.progress)  # fmt: skip
         network.requires_grad_(False).zero_grad()
-        return {name: (weight * masks[name]).cpu().numpy() for name, weight in weights.items()}
+        return {name: (each.cpu() * masks[name].cpu()).numpy() for name, each in weights.items()}
 
     tables = {
         name: value_table(weight, options.levels)
