@@ -71,12 +71,13 @@ class Range:
                 raise TypeError(f"{name} must be a single number; got shape {np.shape(value)}")
 
     def _as_floats(self, name: str, value: Value) -> Floats:
+        cause = ""
         try:
             if value is not None and np.asarray(value).dtype.kind in "fiuO":
                 return np.asarray(value, dtype=float)
-        except (TypeError, ValueError):
-            pass
-        raise TypeError(f"{name} must be real, {self}; got {value!r}")
+        except (TypeError, ValueError, RuntimeError) as error:
+            cause = f" ({error})"  # For a tensor on a GPU or with a gradient, it names the remedy.
+        raise TypeError(f"{name} must be real, {self}; got {value!r}{cause}")
 
 
 def whole_from(least: int) -> Range:

@@ -33,13 +33,21 @@ class ModelKeywords(TypedDict, total=False):
     batch_size: int | None
 
 
+def _plain(value: Any) -> Any:
+    """The number in a tensor or an array without axes, such as ``inputs.std()``."""
+    is_array = isinstance(value, torch.Tensor | np.ndarray)
+    return value.item() if is_array and value.ndim == 0 else value
+
+
 def real(name: str, value: Any, low: float, high: float) -> float:
+    value = _plain(value)
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
         raise InputError(f"{name} is {value!r}; it must be a number from {low:g} to {high:g}.")
     return float(value)
 
 
 def whole(name: str, value: Any, low: int, high: int) -> int:
+    value = _plain(value)
     is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
     if isinstance(value, bool) or not is_whole or not low <= int(value) <= high:
         raise InputError(f"{name} is {value!r}; it must be a whole number from {low} to {high:,}.")

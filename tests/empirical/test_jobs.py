@@ -303,6 +303,19 @@ def test_certificates_resume_whatever_budget_their_folder_states(budget, tmp_pat
     assert radii(2)["radius"][0] == first["radius"][0] > 0
 
 
+@pytest.mark.parametrize("wrapped", [torch.tensor, np.array])
+def test_a_number_may_come_as_a_tensor_or_an_array_without_axes(wrapped):
+    def radius(sigma, samples):
+        found = empirical.certify(
+            lambda x: 1 - x[:, 0], [[0.0, 0.0]], output="logits", sigma=sigma, samples=samples
+        )
+        return found.table["radius"][0]
+
+    assert radius(wrapped(0.5), wrapped(200)) == radius(0.5, 200)
+    with pytest.raises(empirical.InputError, match="sigma is True"):
+        radius(wrapped(True), 200)
+
+
 def test_a_keyword_that_the_job_would_ignore_is_refused(tmp_path):
     with pytest.raises(TypeError, match="no keyword argument 'target'"):
         bound(network(tmp_path), target=[1])

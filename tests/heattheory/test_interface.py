@@ -130,3 +130,9 @@ def test_wedge_with_its_edge_at_the_origin_fills_its_angle(dim):
 
 def test_flat_saturation_from_one_half_on():
     assert ht.flat_saturation(dim=784, volume=[0.5, 0.8, 1]) == pytest.approx([2, 1.25, 1])
+
+
+def test_a_tensor_that_numpy_cannot_read_is_refused_with_the_remedy():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(TypeError, match=r"volume must be real.*detach"):
+        ht.flat_saturation(dim=10, volume=torch.tensor(0.01, requires_grad=True))
