@@ -74,11 +74,8 @@ def prepare_with_noise(
     if noise is None:
         warn_of_intercept(source)
         warn_of_uneven_spreads(source, problem.point_shape)
-    if source.categories:
-        listed = ", ".join(map(repr, source.categories))
-        problem.notes += (f"These columns hold categories, and stay fixed: {listed}.",)
+    problem.note_fixed(source.categories)
     if problem.has_missing:
-        problem.notes += ("Some values are missing. The model accepts that, and they stay fixed.",)
         return _with_noise(problem, noise, lambda k: numeric & ~np.isnan(problem.point(k)))
     return _with_noise(problem, noise, numeric) if noise or source.categories else problem
 

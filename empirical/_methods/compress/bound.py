@@ -141,7 +141,8 @@ def heat_bound(
             "Give either the result of compress or load_compressed, whose file sets the size, or "
             "any other model with bits=, the length of its description."
         )
-    setting = Setting(prepare(model, inputs, labels, calling), executor, progress)
+    setting = Setting(prepare(model, inputs, labels, calling, holds_fixed=True), executor, progress)
+    setting.hold_categories(compressed)
     size = compressed if bits is None else check.whole("bits", bits, 0, 2**50)
     if isinstance(compressed, CompressedModel):  # Its module may have been trained since.
         compressed = from_bytes(compressed.data, compressed.model, "The compressed model").model

@@ -97,7 +97,8 @@ def compression_eta(
         raise InputError(f"time is {time!r}; give a positive time, or (first, last) from 0 up.")
     options = WalkOptions(last, steps, seed, confidence)
     steps, key = options.steps, point_keys(options.seed, [ETA_KEY])
-    setting = Setting(prepare(model, inputs, labels, calling), executor, progress)
+    setting = Setting(prepare(model, inputs, labels, calling, holds_fixed=True), executor, progress)
+    setting.hold_categories(other)
     paths = check.whole("paths", paths, 1, max(_MOST_WALKS // setting.count, 1))
     pair = [setting.problem.classifier, setting.adapt(other)]
     for _, cohort in cohorts_at(setting.problem, evenly_spaced(setting.count, _CHECKED_POINTS)):

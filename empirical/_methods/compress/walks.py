@@ -39,18 +39,21 @@ def shared_hits(
     wrong_at_start: Flags,
     keys: Keys,
     durations: Floats,
+    fixed: Flags | None = None,
 ) -> Integers:
     """The first wrong step of each walk in each view, or one past the last step.
 
     ``places`` has a row for each view and a column for each walk, and holds rows of ``starts`` and
     ``labels``. Each view has its own classifier, unless there is only one for all of them.
+    The ``fixed`` coordinates keep the values that they have at the start.
     """
+    moves = None if fixed is None else torch.tensor(~fixed).to(starts)
     never, steps = len(durations) + 1, count(1)
     hits = np.where(np.broadcast_to(wrong_at_start, places.shape), 0, never)
     views = np.split(np.arange(len(places)), len(classifiers))
 
     def is_wrong_in_all(rows: Integers, offsets: torch.Tensor) -> Flags:
-        step = next(steps)
+        step, offsets = next(steps), offsets if moves is None else offsets * moves
         for classifier, own in zip(classifiers, views, strict=True):
             view, watched = np.nonzero(hits[own][:, rows] == never)
             if len(view):
@@ -65,14 +68,16 @@ def shared_hits(
     return hits
 
 
-def _first_hits(classifiers: list[Classifier], durations: Floats, block: _Block) -> pd.DataFrame:
+def _first_hits(
+    classifiers: list[Classifier], durations: Floats, fixed: Flags | None, block: _Block
+) -> pd.DataFrame:
     """A row for each walk, and a column for each model."""
     points, classes, keys = block
     starts = classifiers[0].points(points)
     labels = torch.tensor(classes, device=starts.device)
     right = np.array([margins_of(each, starts, labels) > 0 for each in classifiers])
     places = np.broadcast_to(np.arange(len(keys)), right.shape)
-    hits = shared_hits(classifiers, starts, labels, places, ~right, keys, durations)
+    hits = shared_hits(classifiers, starts, labels, places, ~right, keys, durations, fixed)
     return pd.DataFrame(hits.T.astype(np.int32)).rename(columns=str)
 
 
@@ -101,7 +106,7 @@ def walk_points(
     # The name holds the time, which a pilot may choose otherwise on another machine.
     size = max(_BLOCK_NUMBERS // problem.dim, 16)
     named = named_blocks(f"walks-{float(time)!r}", len(positions) * paths, size)
-    work = partial(_first_hits, list(classifiers), np.full(steps, time) / steps)
+    work = partial(_first_hits, list(classifiers), np.full(steps, time) / steps, setting.fixed)
     runner = setting if kept else Runner(problem, setting.executor)
     hits = np.concatenate(runner.parts(named, block_of, work, "walks"))
     return hits.T.reshape(len(classifiers), len(positions), paths)
@@ -131,7 +136,8 @@ def warm_time(
         wanted = min(max(2.25 * error, error + 0.05), (1 + error) / 2)
         return bool((hits <= steps).mean(axis=(1, 2)).min() >= wanted)
 
-    time = least_time(is_enough, float(setting.points(setting.some(64, key)).var(correction=0)) / 4)
+    points = setting.points(setting.some(64, key)).nan_to_num()
+    time = least_time(is_enough, float(points.var(correction=0)) / 4)
     if time is None:
         raise InputError(
             "Too few walks reach the decision boundary, however long they are. Check that the "

@@ -1,15 +1,18 @@
 """`Autoencoder`, and the geometry of whatever a user gives as a manifold."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 import heattheory as ht
 from empirical._engine.ambient import measuring
 from empirical._errors import InputError
 from empirical._inputs.data.objects import as_source
+from empirical._inputs.model.fitted import fitted_columns
 from empirical._methods.manifold.geometry import ExactGeometry, Geometry
 from empirical._methods.manifold.latent import LatentGeometry
 from heattheory._manifolds.base import complement
@@ -79,8 +82,15 @@ def geometry_of(manifold: Any, sample: np.ndarray, device: torch.device) -> Geom
     for names in () if isinstance(manifold, type) else _HALVES:
         encoder, decoder = (getattr(manifold, name, None) for name in names)
         if callable(encoder) and callable(decoder):
+            if "transform" in names and (columns := fitted_columns(manifold)):
+                encoder = partial(_with_columns, encoder, columns)
             return LatentGeometry(encoder, decoder, sample, device)
     raise InputError(
         f"The manifold is a {type(manifold).__name__}. Pass a heattheory.Manifold, such as "
         "ht.Circle(), or Autoencoder(encoder, decoder). It comes after the model."
     )
+
+
+def _with_columns(transform: Any, columns: list[str], points: Any) -> np.ndarray:
+    """A transformer that was fitted on named columns warns at every call with a bare array."""
+    return np.asarray(transform(pd.DataFrame(np.asarray(points), columns=columns)))

@@ -1,0 +1,66 @@
+"""Walks on tables leave the categories alone, so a very short walk finds only the errors."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+import empirical
+
+RANDOM = np.random.default_rng(0)
+TABLE = pd.DataFrame(RANDOM.normal(size=(300, 2)), columns=["u", "v"])
+TABLE["c"] = 10 * RANDOM.integers(0, 3, 300)
+LABELS = (TABLE["u"] + TABLE["c"] / 5 > 2).astype(int)
+
+
+def one_hot(table, strength=10, unknown="ignore"):
+    parts = make_column_transformer(
+        (OneHotEncoder(handle_unknown=unknown), ["c"]), remainder="passthrough"
+    )
+    return make_pipeline(parts, LogisticRegression(C=strength)).fit(table, LABELS)
+
+
+def errors_of(*models, table=TABLE):
+    return [1 - model.score(table[model.feature_names_in_], LABELS) for model in models]
+
+
+def psi_of(first, second, table=TABLE):
+    eta = empirical.compression_eta(first, second, table, LABELS, time=1e-12)
+    assert "stay fixed: 'c'" in " ".join(eta.notes)
+    return eta.curve[["psi", "psi_other"]].iloc[-1].tolist()
+
+
+@pytest.mark.parametrize("order", [["u", "v", "c"], ["c", "v", "u"], ["c", "u"]])
+@pytest.mark.parametrize("kind", [int, str, "category"])
+def test_categories_reach_both_models_unchanged(kind, order):
+    table = TABLE.astype({"c": kind})
+    models = one_hot(table, unknown="error"), one_hot(table[order], 0.02, "error")
+    assert psi_of(*models, table) == pytest.approx(errors_of(*models, table=table))
+
+
+@pytest.mark.parametrize("order", [["u", "v", "c"], ["c", "u"]])
+def test_a_column_that_only_the_second_model_reads_as_categories_stays_fixed(order):
+    models = LogisticRegression().fit(TABLE, LABELS), one_hot(TABLE[order])
+    assert psi_of(*models) == pytest.approx(errors_of(*models))
+
+
+def test_a_second_model_that_takes_arrays_gets_the_values_of_the_categories():
+    first = one_hot(TABLE)
+    found = psi_of(first, lambda x: x[:, 0] + x[:, 2] / 5 - 2)
+    assert found == pytest.approx([*errors_of(first), 0])
+
+
+def test_the_bound_holds_categories_fixed():
+    models = one_hot(TABLE), one_hot(TABLE, 0.02)
+    table = empirical.heat_bound(*models, TABLE, LABELS, bits=10, time=1e-12).table
+    assert table[["psi", "psi_compressed"]].iloc[0].tolist() == pytest.approx(errors_of(*models))
+
+
+def test_a_manifold_moves_the_categories_with_a_warning():
+    with pytest.warns(empirical.MeasurementWarning, match="reads 'c' as categories") as said:
+        empirical.manifold_risks(one_hot(TABLE), PCA(2).fit(TABLE), TABLE[:2], epsilon=0.1, steps=2)
+    assert "feature names" not in " ".join(str(each.message) for each in said)
