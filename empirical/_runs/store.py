@@ -25,7 +25,7 @@ from empirical._runs.schema import (
 from empirical._runs.survey import Certificates, Survey
 from empirical._store.files import reading_stored
 from empirical._store.folder import MANIFEST, Folder, read_any_manifest
-from empirical._store.identity import check_same
+from empirical._store.identity import both_differ, check_same
 
 FORMAT_VERSION = 1
 _ROWS, _PARTS, PICTURES = "rows", "parts", "pictures.npz"
@@ -113,20 +113,21 @@ def check_same_run(
         shapes = tuple(wanted["point_shape"]), tuple(stored["point_shape"])
         others.append(f"the data have shape {shapes[0]} here and {shapes[1]} there")
     models = (None, None) if others else (stored["model"], wanted["model"])
-    if stored["data"]["digest"] != wanted["data"]["digest"]:
+    old, new = stored["data"], wanted["data"]
+    if old["digest"] != new["digest"] or both_differ(old.get("double"), new.get("double")):
         others.append("the data set differs")
     elif stored_rows is not None and digests is not None:
         shared = stored_rows[stored_rows["index"].isin(digests.index)]
         # A digest is longer for a point in double precision, unless an earlier release wrote it.
         pairs = zip(shared["index"], shared["digest"], digests[shared["index"]], strict=True)
-        if changed := [k for k, old, new in pairs if old[: len(new)] != new[: len(old)]]:
+        if changed := [k for k, was, now in pairs if was[: len(now)] != now[: len(was)]]:
             others.append(f"the data, label or radius of point {changed[0]} differs")
         # Shared points show whether the scale is the same. Without any, the units must.
         if shared.empty and len({PIXEL_UNITS in each["units"] for each in (stored, wanted)}) > 1:
             others.append(f"lengths are in {wanted['units']} here and {stored['units']} there")
     if stored.get("predicted", wanted["predicted"]) != wanted["predicted"]:
         others.append("only one of the two takes the model's predictions as its labels")
-    if len({stored.get("tokenizer"), wanted["tokenizer"]} - {None}) > 1:
+    if both_differ(stored.get("tokenizer"), wanted["tokenizer"]):
         others.append("the tokenizer differs")
     # Normals are stored in the order of the user's columns.
     if stored["settings"].get("normals") and stored.get("features") != wanted["features"]:

@@ -66,8 +66,15 @@ def other_work(place: Path, kind: str, *differences: str) -> InputError:
     )
 
 
+def both_differ(stored: Any, wanted: Any) -> bool:
+    """Whether two digests differ. One that is missing, as in an older folder, shows nothing."""
+    return len({stored, wanted} - {None}) > 1
+
+
 def same_identity(stored: Record, wanted: Record) -> bool:
-    """The same weights, and the same responses up to rounding."""
+    """The same weights, and the same responses up to rounding. Older records lack ``further``."""
+    if "further" in stored and not agreeing(stored["further"], wanted["further"]).all():
+        return False
     old, new = np.array(stored["responses"]), np.array(wanted["responses"])
     if not stored.get("every_class"):
         new = new[:, :FIRST_CLASSES]

@@ -10,6 +10,7 @@ import safetensors
 import safetensors.torch
 import torch
 
+from empirical._errors import InputError
 from empirical._store.files import reading_stored, write_whole
 from empirical._store.identity import check_format, check_same, other_work, same_identity
 
@@ -47,6 +48,11 @@ class Checkpoint:
         """Hand ``load`` the stored state, if there is one."""
         if not self.path.exists():
             return
+        if self.path.is_dir():
+            raise InputError(
+                f"{self.path} is a folder, and a training is saved in one file. Name a file, such "
+                f"as {self.path / 'training.checkpoint'}."
+            )
         with reading_stored(self.path, "Delete it to train afresh", safetensors.SafetensorError):
             with safetensors.safe_open(self.path, "pt") as file:
                 metadata = file.metadata() or {}

@@ -143,6 +143,12 @@ def points_digest(problem: Problem, *more: np.ndarray) -> str:
     return hashlib.sha256(b"".join(each.single for each in problem.digests) + numbers).hexdigest()
 
 
+def double_digest(problem: Problem) -> str | None:
+    """Of points in double precision, whose changes `points_digest` may round away."""
+    digests = "".join(each.double for each in problem.digests)
+    return hashlib.sha256(digests.encode()).hexdigest()[:32] if digests else None
+
+
 def describe_run(
     problem: Problem, settings: dict[str, Any], stored: dict[str, Any] | None
 ) -> dict[str, Any]:

@@ -14,8 +14,8 @@ import pandas as pd
 from empirical._engine.arrays import Integers, blocks
 from empirical._inputs.bounds import bounds_record
 from empirical._store.folder import Folder
-from empirical._store.identity import check_same, other_work, same_identity
-from empirical._work.fingerprint import identity_of, points_digest
+from empirical._store.identity import both_differ, check_same, other_work, same_identity
+from empirical._work.fingerprint import double_digest, identity_of, points_digest
 from empirical._work.problem import Problem
 from empirical._work.progress import progress_of, say
 from empirical._work.remote import Remote, Work
@@ -65,12 +65,17 @@ class Runner:
                 "model": names.model or type(problem.model).__name__,
                 "data": names.data,
                 "settings": settings | {"points": points},
+                "double": double_digest(problem),
                 "identity": identity_of(problem, stored.get("identity")),
                 "other": other and other(stored.get("other")),
             }
             stored = stored or folder.write_manifest(wanted)
             models = stored.get("identity"), wanted["identity"]
-            data = ["the points or labels differ"] if stored["settings"]["points"] != points else []
+            data = []
+            if stored["settings"]["points"] != points or both_differ(
+                stored.get("double"), wanted["double"]
+            ):
+                data.append("the points or labels differ")
             check_same(folder.path, "run", stored["settings"], settings, models, others=data)
             if other and not same_identity(stored["other"], wanted["other"]):
                 raise other_work(folder.path, "run", f"{other_name} differs")

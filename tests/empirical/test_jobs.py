@@ -278,6 +278,46 @@ def test_another_autoencoder_is_refused(tmp_path):
         psi(1)
 
 
+def test_a_folder_is_not_taken_for_a_damaged_checkpoint(tmp_path):
+    with pytest.raises(InputError, match=r"is a folder.*Name a file"):
+        empirical.train_autoencoder(POINTS, width=4, steps=1, out=tmp_path)
+
+
+def parabola(bend):
+    return empirical.Autoencoder(lambda x: x[:, :1], lambda z: torch.cat([z, bend * z**2], dim=1))
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_manifold_that_agrees_only_at_the_first_point_is_refused(trains, tmp_path):
+    data, model = (np.float32([[0, 0], [1, 1]]), [0, 1]), nn.Linear(2, 2)
+
+    def job(bend):
+        given = model, parabola(bend), *data
+        if trains:
+            return empirical.train_against(*given, epsilon=0.1, epochs=1, out=tmp_path / "file")
+        return empirical.confined_hitting_probability(*given, time=1, rtol=1, out=tmp_path)
+
+    job(1), job(1)
+    with pytest.raises(InputError, match="the manifold differs"):
+        job(0.2)
+
+
+@pytest.mark.parametrize("of_risks", [False, True])
+def test_points_that_differ_only_in_double_precision_are_refused(of_risks, tmp_path):
+    def before(x):
+        return 1.7e9 + 35 - x[:, 0]
+
+    def job(seconds):
+        points, options = [[1.7e9 + seconds, 0]], {"output": "logits", "out": tmp_path}
+        if of_risks:
+            return empirical.manifold_risks(before, parabola(0), points, epsilon=12, **options)
+        return empirical.compression_eta(before, before, points, time=100, **options)
+
+    job(0), job(0)
+    with pytest.raises(InputError, match=r"the data set differs|the points or labels differ"):
+        job(30)
+
+
 def test_a_confined_folder_with_the_older_identity_resumes(tmp_path):
     def psi(**where):
         options = {"time": 1, "rtol": 0.5, "output": "logits", "out": tmp_path} | where
@@ -287,6 +327,7 @@ def test_a_confined_folder_with_the_older_identity_resumes(tmp_path):
 
     first, manifest = psi(), json.loads((file := tmp_path / "manifest.json").read_text())
     manifest["other"]["responses"] = [[0.6, 0.8], [0.64, 0.36]]
+    del manifest["other"]["further"]
     file.write_text(json.dumps(manifest))
     assert psi(executor=mock.Mock([])).equals(first)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from empirical._engine.arrays import blocks
+from empirical._engine.arrays import blocks, evenly_spaced
 from empirical._engine.devices import there_or_on_cpu, with_float64
 from empirical._errors import InputError
 from empirical._inputs.data.source import are_in_place, listed, places_of, warn_if_reordered
@@ -22,6 +22,7 @@ _BATCH_ELEMENTS, _LARGEST_BATCH = 2**23, 1024
 # Against the largest coordinate: what single precision, or six printed digits, may lose.
 _ON_MANIFOLD = 1e-5
 _TANGENT_MISMATCH = 0.05
+_KNOWN_POINTS, _PROJECTIONS = 16, 8
 _WRONG_TANGENTS = (
     "The manifold's project and its tangent spaces disagree, so the normal risks are probably "
     "wrong. Check intrinsic_dim, and that project returns the nearest point. If the first points "
@@ -51,13 +52,23 @@ class Placed:
         return inputs, Spots.of(self.geometry, inputs)
 
     def identity(self) -> dict[str, Any]:
-        """A manifold is known by its first point, and by a fixed vector's tangent part there."""
-        origin = self.at(np.array([0]))[1]
+        """A manifold is known by some of its points, and a fixed vector's tangent parts there.
+
+        Those of the first point are stored whole, and the others through a few projections.
+        """
         # The legacy generator's stream is frozen, so stored identities outlive numpy upgrades.
-        probe = self.geometry.tensor(np.random.RandomState(0).standard_normal(origin.feet.shape))
-        tangent = self.geometry.frame(origin.codes).tangent_part(probe)
-        responses = [origin.feet[0].tolist(), tangent[0].tolist()]
-        return {"digest": None, "responses": responses, "every_class": True}
+        probes = np.random.RandomState(0).standard_normal((1 + _PROJECTIONS, self.geometry.dim))
+        probe, found = self.geometry.tensor(probes[:1]), []
+        for position in evenly_spaced(self.problem.source.count, _KNOWN_POINTS):
+            spot = self.at(np.array([position]))[1]
+            found += [spot.feet[0], self.geometry.frame(spot.codes).tangent_part(probe)[0]]
+        rows = torch.stack(found).cpu().numpy()
+        return {
+            "digest": None,
+            "responses": rows[:2].tolist(),
+            "every_class": True,
+            "further": (rows @ probes[1:].T).tolist(),
+        }
 
 
 def place(problem: Problem, manifold: Any, project: bool) -> Placed:

@@ -31,7 +31,7 @@ from empirical._runs.manifold import (
 from empirical._runs.store import check_same_run
 from empirical._store.identity import other_work, same_identity
 from empirical._work import options as check
-from empirical._work.fingerprint import describe_run, points_digest
+from empirical._work.fingerprint import describe_run, double_digest, points_digest
 from empirical._work.gradient_check import warn_of_false_gradients
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import Problem, prepare
@@ -159,6 +159,7 @@ def _describe(
     is_bound = isinstance(geometry, LatentGeometry)
     manifest = describe_run(problem, settings | {"manifold": geometry.name}, stored)
     manifest["data"]["digest"] = points_digest(problem, problem.indices)
+    manifest["data"]["double"] = double_digest(problem)
     notes = list(manifest["notes"])
     if past := [epsilon for epsilon in np.ravel(settings["epsilon"]) if epsilon >= reach]:
         notes.append(
