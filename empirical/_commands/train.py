@@ -102,9 +102,8 @@ def command(
             start = load_model(model, weights, trust)
         else:  # The note that the model is untrained would be no news.
             start = model if model in ARCHITECTURES else load_with_notes(model, None, trust)[0]
-        network = network_for(start, seed)
-    network = trainable_copy(network, choose_device(machines.device))
-    training, testing = _data(network, data, test, trust)
+        network = trainable_copy(network_for(start, seed), choose_device(machines.device))
+        training, testing = _data(network, data, test, trust)  # Lazy layers get their weights here.
     with machines.executor() as executor:
         result = train(
             network, training, regime=cast(Regime, regime), strength=strength, penalty=penalty,

@@ -112,9 +112,9 @@ def check_trainable(model: Any) -> nn.Module:
 
 def trainable_copy(model: nn.Module, device: torch.device) -> nn.Module:
     """Only the weights that are frozen in the model are frozen in the copy."""
-    copy = private_copy(model, device)
+    copy = private_copy(model, device, may_be_lazy=True)
     for new, old in zip(copy.parameters(), model.parameters(), strict=True):
-        new.requires_grad_(old.requires_grad)
+        new.requires_grad = old.requires_grad
     return copy
 
 

@@ -117,6 +117,19 @@ def test_the_command_tests_on_a_file_s_labelled_test_split(cli, tmp_path, more, 
     assert f"on the {used} data" in cli("train", "mlp20", tmp_path / "data.npz", *options)[1]
 
 
+def test_lazy_layers_get_the_same_first_weights_in_each_training(cli, tmp_path):
+    code = "nn.Sequential(nn.LazyLinear(8), nn.LazyBatchNorm1d(), nn.LazyLinear(2))"
+    (file := tmp_path / "lazy.py").write_text(f"from torch import nn\nnet = {code}")
+    options = ("--out", tmp_path / "net.safetensors", "--epochs", 1, "--attacked", 0)
+    for _ in range(2):  # The second resumes, which it could not from other first weights.
+        assert cli("train", f"{file}:net", "planar", *options)[0] == 0
+    model = nn.Sequential(nn.LazyLinear(8), nn.LazyBatchNorm1d(), nn.LazyLinear(2))
+    first, second = (empirical.train(model, *planar_set(), epochs=2).losses for _ in range(2))
+    assert first.tolist() == second.tolist()
+    assert first[-1] < first[0]
+    assert model[0].has_uninitialized_params()
+
+
 def test_attacks_against_a_plane(plane):
     model, inputs = plane.module(100), torch.tensor(plane.points).float()
     towards = torch.tensor(-np.sign(plane.scores)[:, None] * plane.weight).float()

@@ -20,10 +20,15 @@ from empirical._inputs.model.rebinding import function_keys, rebind_functions
 HALF_PRECISION = (torch.float16, torch.bfloat16)
 
 
-def private_copy(module: nn.Module, device: torch.device, *, widens: bool = True) -> nn.Module:
+def private_copy(
+    module: nn.Module, device: torch.device, *, widens: bool = True, may_be_lazy: bool = False
+) -> nn.Module:
     """The module in eval mode, frozen, on the device, by default in at least single precision."""
-    if any(map(nn.parameter.is_lazy, module.parameters())):
-        raise InputError("The model has lazy layers with no weights yet. Train it, or load some.")
+    if not may_be_lazy and any(map(nn.parameter.is_lazy, module.parameters())):
+        raise InputError(
+            "The model has lazy layers with no weights yet. Load its weights or, if you want to "
+            "train it, call it once on a batch."
+        )
     if any(p.layout != torch.strided for p in module.parameters()):
         raise InputError(
             "The model has sparse weights, which torch cannot copy. Make them dense with "
@@ -36,6 +41,8 @@ def private_copy(module: nn.Module, device: torch.device, *, widens: bool = True
         for value in vars(part).values()
         if isinstance(value, torch.Tensor) and not value.is_leaf
     }
+    for buffer in filter(nn.parameter.is_lazy, module.buffers()):  # It refuses these too.
+        memo[id(buffer)] = nn.UninitializedBuffer().to(buffer.dtype)
     try:
         clone = copy.deepcopy(module, memo)
     except (TypeError, RuntimeError):  # It holds a lock, an open file or the like.
@@ -47,8 +54,7 @@ def private_copy(module: nn.Module, device: torch.device, *, widens: bool = True
         if isinstance(part, nn.DataParallel):  # It would insist on the GPUs that it was made with.
             part.device_ids = []
     for parameter in clone.parameters():
-        parameter.requires_grad_(False)
-        parameter.grad = None
+        parameter.requires_grad, parameter.grad = False, None
     if widens and weight_dtype(clone) in HALF_PRECISION:
         clone.float()
     return move(clone, device)

@@ -94,7 +94,8 @@ def train(
         None if strength is None else check.real("strength", strength, 1e-12, 1e6),
     )
     objective = replace(objective, penalty=check.real("penalty", penalty, -1e6, 1e6))
-    examples, names = examples_for(network, inputs, labels)
+    with seeded(seed):  # Lazy layers draw their weights at this first call.
+        examples, names = examples_for(network, inputs, labels)
     files = (file, file.with_suffix(".checkpoint")) if file else None
     losses = train_in_place(network, examples, recipe, objective, files, seed, executor, progress)
     notes = (ALWAYS_SCALED,) * (examples.inputs.dtype == torch.uint8)
