@@ -63,8 +63,10 @@ def narrowed_to(values: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 def is_about_devices(error: Exception) -> bool:
-    """Whether torch complains of tensors on two devices. Of a convolution's, it names the types."""
-    return "device" in str(error) or f"torch.{GPU}." in str(error)
+    """Whether it is one of torch's complaints about tensors on two devices."""
+    phrases = ("same device", "device type", "on device", "tensor's device", "MPS device")
+    # For a convolution, torch names the types of the tensors instead.
+    return any(phrase in str(error) for phrase in (*phrases, f"torch.{GPU}."))
 
 
 def there_or_on_cpu(

@@ -364,6 +364,34 @@ def test_tables_of_sentences(tmp_path, name, text):
         read_sentences(tmp_path / "b.csv", TableOptions())
 
 
+@pytest.mark.parametrize("length", [2, 6])
+def test_a_model_that_packs_by_the_attention_mask_gives_the_result_of_packing_by_the_ids(length):
+    class ByIds(nn.Module):
+        def __init__(self):
+            super().__init__()
+            torch.manual_seed(0)
+            self.words, self.cell = nn.Embedding(9, 4, padding_idx=0), nn.GRU(4, 2)
+
+        def read(self, ids, mask):
+            lengths = mask.sum(dim=1).cpu()
+            words = nn.utils.rnn.pack_padded_sequence(self.words(ids), lengths, True, False)
+            return self.cell(words)[1][0]
+
+        def forward(self, ids):
+            return self.read(ids, ids != 0)
+
+    class ByMask(ByIds):
+        def forward(self, ids, attention_mask):
+            return self.read(ids, attention_mask)
+
+    ids, noise = [list(range(1, length + 1)), [2, 5], [7]], empirical.Noise.layer("words")
+    found, expected = (
+        empirical.boundary_distance(kind(), ids, noise=noise, device="cpu").table["distance"]
+        for kind in (ByMask, ByIds)
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-2)
+
+
 def test_a_recurrent_model_that_packs_its_sentences_gives_the_unpacked_result():
     class Reader(nn.Module):
         def __init__(self, packs):

@@ -215,3 +215,13 @@ def test_a_numpy_function_that_accepts_tensors_gets_whole_batches():
 
     empirical.certify(margin, np.zeros((1, 2)), sigma=0.5, samples=2000, output="logits")
     assert max(sizes) >= 256
+
+
+def test_an_error_that_only_mentions_devices_gets_the_advice_about_bounds():
+    def model(x):
+        if (x[:, 1] < -9).any():
+            raise ValueError("the count of devices must not be negative")
+        return x[:, 0]
+
+    with pytest.raises(empirical.InputError, match="bounds="):
+        empirical.certify(model, np.ones((3, 2)), sigma=10, samples=200, output="logits")

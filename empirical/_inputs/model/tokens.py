@@ -103,7 +103,7 @@ class TokenModel(Wrapper):
         """A probe may be all padding, which a recurrent model that packs its sentences refuses."""
         if any(isinstance(part, nn.RNNBase) for part in self.network.modules()):
             blank = example.clone()
-            blank[0, 0] = self.padding * ID_UNIT
+            blank[0, 0], blank[0, 1] = self.padding * ID_UNIT, 0
             try:
                 self(blank)
             except RuntimeError:
@@ -111,11 +111,12 @@ class TokenModel(Wrapper):
 
     def forward(self, inputs: Tensor) -> Any:
         values = (inputs / ID_UNIT).clamp(0, 1 / ID_UNIT).round().long().minimum(self.largest)
-        if self.drops_padding:
+        if self.drops_padding or self.refuses_blanks:
             values[:, 1, 0] |= values[:, 1].sum(dim=1) == 0
+        if self.drops_padding:
             values[:, 0] = values[:, 0].where(values[:, 1] > 0, self.padding)
             values = values[:, :, : int(values[:, 1].any(dim=0).nonzero().max()) + 1]
-        # torch's encoder fails on a batch that is all padding, and packing on any such sentence.
+        # torch's encoder fails if a whole batch is padding. A model that packs fails if one row is.
         if self.has_encoder or self.refuses_blanks:
             is_blank = (values[:, 0] == self.padding).all(dim=1)
             if not self.refuses_blanks:
