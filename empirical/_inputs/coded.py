@@ -4,7 +4,7 @@ The least move makes such a value unknown, so the column must stay fixed.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,9 +14,11 @@ import pandas as pd
 import scipy.sparse
 
 from empirical._engine.arrays import Integers, blocks, evenly_spaced
-from empirical._inputs.data.source import Source, decoded, in_order_of
-from empirical._inputs.model.foreign import ScikitModel, is_estimator
-from empirical._inputs.model.trees import Trees, is_booster, trees_in
+from empirical._errors import warn
+from empirical._inputs.data.source import Source, decoded, in_order_of, places_of
+from empirical._inputs.model.fitted import known_columns, owner_of
+from empirical._inputs.model.foreign import ScikitModel, is_classifier, is_estimator
+from empirical._inputs.model.trees import Trees, is_booster, reads_codes, trees_in
 
 _ROWS, _CHUNK_ROWS = 32, 4096
 # Wider data, such as counts of words, would take too long to scan for rare values.
@@ -27,11 +29,12 @@ _NUDGE, _JUMP = 1e-6, 1e-4
 
 def with_coded_columns(source: Source, model: Any) -> Source:
     """The columns that the model declares as categories, and those that nudges reveal."""
-    if not (is_estimator(model) or is_booster(model)) or source.points(np.array([0])).ndim != 2:
+    model = owner_of(model)
+    if not (is_classifier(model) or is_booster(model)) or source.points(np.array([0])).ndim != 2:
         return source
     is_named = source.columns is not None
     for trees in trees_in(model):
-        is_text = np.broadcast_to(source.is_category, len(column_names(source)))
+        is_text = np.broadcast_to(source.is_category, len(_names(source)))
         declared = [k for k in _declared(source, model, trees) if not is_text[k]]
         source = _held_fixed(source, declared, np.int64)
         if is_named and not trees.steps:
@@ -39,7 +42,31 @@ def with_coded_columns(source: Source, model: Any) -> Source:
     return _held_fixed(source, _revealed(source, model)) if is_estimator(model) else source
 
 
-def column_names(source: Source) -> Sequence[str]:
+def read_as_categories(source: Source, columns: Sequence[str], model: Any) -> dict[int, str]:
+    """By position, the names of the columns that `with_coded_columns` would hold fixed.
+
+    This is for a job that leaves the data as they are. The model may order ``columns`` otherwise.
+    """
+    places = places_of(wanted := known_columns(model), columns)
+    if wanted and None not in places:
+        source = in_order_of(replace(source, columns=columns), wanted)
+    else:
+        places = list(range(source.points(np.array([0])).size))
+    coded = with_coded_columns(source, model)
+    found = np.flatnonzero(coded.is_category).tolist()
+    if found and is_booster(owner := owner_of(model)) and reads_codes(owner):
+        warn(
+            "The booster gets its categories in an array here, so it takes them for the codes 0, 1 "
+            "and so on. If they are other numbers, replace them with their codes."
+        )
+    return {places[k]: columns[places[k]] if columns else _names(coded)[k] for k in found}
+
+
+def note_on_fixed(names: Iterable[str]) -> str:
+    return f"These columns hold categories, and stay fixed: {', '.join(map(repr, names))}."
+
+
+def _names(source: Source) -> Sequence[str]:
     return source.columns or [f"feature {k}" for k in range(source.points(np.array([0])).shape[1])]
 
 
@@ -48,13 +75,13 @@ def _some_rows(source: Source) -> np.ndarray:
 
 
 def _of_table(estimator: Any, source: Source) -> ScikitModel:
-    names = column_names(source)
+    names = _names(source)
     return ScikitModel(estimator, lambda points: decoded(points, names, source.categories))
 
 
 def _declared(source: Source, model: Any, trees: Trees) -> list[int]:
     """The columns that reach the trees as categories."""
-    names, wanted = column_names(source), trees.categorical
+    names, wanted = _names(source), trees.categorical
     if not wanted or not trees.steps:
         return wanted if max(wanted, default=0) < len(names) else []
 
@@ -92,7 +119,7 @@ def _found_by_halving(may_hold: Callable[[Integers], bool], columns: Integers) -
 
 def _typed_as_in_fit(source: Source, trees: Trees) -> Source:
     """Trees that were fitted on pandas's type ``category`` need it, and a CSV file has none."""
-    names, known = column_names(source), source.categories
+    names, known = _names(source), source.categories
     columns = {k: known[name] for k, name in enumerate(names) if name in known}
     typed = trees.were_typed(columns)
     if sum(values.dtype == "category" for values in columns.values()) >= len(typed):
@@ -124,7 +151,7 @@ def _held_fixed(source: Source, coded: list[int], kind: type | None = None) -> S
     """The model gets whole numbers as ``kind``, if that is given. CatBoost refuses floats."""
     if not coded:
         return source
-    names = column_names(source)
+    names = _names(source)
     whole = in_order_of(source.whole or source, source.columns)
     parts = [whole.points(part)[:, coded] for part in blocks(whole.count, _CHUNK_ROWS)]
     values = [np.unique(column) for column in np.concatenate(parts).T]

@@ -11,6 +11,7 @@ import torch
 from empirical._engine.arrays import Flags
 from empirical._engine.devices import choose_device, full_precision, where_model_runs
 from empirical._errors import InputError, brief
+from empirical._inputs.coded import note_on_fixed
 from empirical._inputs.data.source import Source
 from empirical._inputs.model.adapter import has_gradients
 from empirical._inputs.model.copies import flush_tiny_weights, private_copy, weight_dtype
@@ -74,8 +75,10 @@ def prepare_with_noise(
     if noise is None:
         warn_of_intercept(source)
         warn_of_uneven_spreads(source, problem.point_shape)
-    problem.note_fixed(source.categories)
+    if source.categories:
+        problem.notes += (note_on_fixed(source.categories),)
     if problem.has_missing:
+        problem.notes += ("Some values are missing. The model accepts that, and they stay fixed.",)
         return _with_noise(problem, noise, lambda k: numeric & ~np.isnan(problem.point(k)))
     return _with_noise(problem, noise, numeric) if noise or source.categories else problem
 

@@ -1,7 +1,7 @@
 """Put a model and its data together, and check them before the long work."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, NamedTuple, ParamSpec, cast
@@ -14,7 +14,7 @@ from empirical._engine.bases import Basis
 from empirical._errors import InputError, recorded_warnings, warn
 from empirical._inputs.coded import with_coded_columns
 from empirical._inputs.data.objects import as_source
-from empirical._inputs.data.source import Source, as_array, listed, refuse_text
+from empirical._inputs.data.source import Source, as_array, refuse_text
 from empirical._inputs.model.adapter import ModelOptions
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.fitted import known_columns
@@ -111,13 +111,6 @@ class Problem:
         """The notes that have not already been shown as warnings."""
         return [note for note in self.notes if note not in self.warned]
 
-    def note_fixed(self, categories: Iterable[str]) -> None:
-        """Say which columns and values the paths do not move."""
-        if names := ", ".join(map(repr, categories)):
-            self.notes += (f"These columns hold categories, and stay fixed: {names}.",)
-        if self.has_missing:
-            self.notes += ("Some values are missing. The model accepts that, and they stay fixed.",)
-
     def warn(self, message: str) -> None:
         """Warn now, and keep the message among the notes."""
         self.notes, self.warned = (*self.notes, message), self.warned | {message}
@@ -186,15 +179,8 @@ def prepare(
     if source.count == 0:
         raise InputError("There are no points to measure: the data are empty. Give at least one.")
     source = scaled_for(source, model, options)
-    coded = with_coded_columns(source, model)
     if holds_fixed:
-        source = coded
-    elif coded.categories:
-        warn(
-            f"The model reads {listed(list(coded.categories))} as categories, and this job moves "
-            "every column. The least move makes a category unknown, which can count as an error. "
-            "Pass a function that rounds those columns before it calls the model."
-        )
+        source = with_coded_columns(source, model)
     options = sparing_categories(options, source)
     source, adapted = adapt_to_data(model, source, labels, options)
     warn_of_gaps(inputs, model)

@@ -17,15 +17,15 @@ TABLE["c"] = 10 * RANDOM.integers(0, 3, 300)
 LABELS = (TABLE["u"] + TABLE["c"] / 5 > 2).astype(int)
 
 
-def one_hot(table, strength=10, unknown="ignore"):
+def one_hot(table, strength=10, column="c"):
     parts = make_column_transformer(
-        (OneHotEncoder(handle_unknown=unknown), ["c"]), remainder="passthrough"
+        (OneHotEncoder(handle_unknown="ignore"), [column]), remainder="passthrough"
     )
     return make_pipeline(parts, LogisticRegression(C=strength)).fit(table, LABELS)
 
 
-def errors_of(*models, table=TABLE):
-    return [1 - model.score(table[model.feature_names_in_], LABELS) for model in models]
+def errors_of(*models):
+    return [1 - model.score(TABLE[model.feature_names_in_], LABELS) for model in models]
 
 
 def psi_of(first, second, table=TABLE):
@@ -35,11 +35,26 @@ def psi_of(first, second, table=TABLE):
 
 
 @pytest.mark.parametrize("order", [["u", "v", "c"], ["c", "v", "u"], ["c", "u"]])
-@pytest.mark.parametrize("kind", [int, str, "category"])
-def test_categories_reach_both_models_unchanged(kind, order):
-    table = TABLE.astype({"c": kind})
-    models = one_hot(table, unknown="error"), one_hot(table[order], 0.02, "error")
-    assert psi_of(*models, table) == pytest.approx(errors_of(*models, table=table))
+@pytest.mark.parametrize("table", [TABLE, TABLE.to_numpy()], ids=["frame", "array"])
+def test_categories_reach_both_models_unchanged(table, order):
+    models = one_hot(TABLE), one_hot(TABLE[order], 0.02)
+    assert psi_of(*models, table) == pytest.approx(errors_of(*models))
+
+
+def test_a_model_s_method_has_the_model_s_categories():
+    models = one_hot(TABLE), one_hot(TABLE, 0.02)
+    assert psi_of(*(each.predict_proba for each in models)) == pytest.approx(errors_of(*models))
+
+
+@pytest.mark.filterwarnings("error:X has feature names")
+@pytest.mark.parametrize(("table", "column"), [(TABLE, "c"), (TABLE.to_numpy(), 2)])
+def test_a_model_s_method_has_the_model_s_distances(table, column):
+    model = one_hot(table, column=column)
+    found, expected = (
+        empirical.boundary_distance(each, table[:4]).table["distance"]
+        for each in (model.predict_proba, model)
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("order", [["u", "v", "c"], ["c", "u"]])
@@ -48,10 +63,15 @@ def test_a_column_that_only_the_second_model_reads_as_categories_stays_fixed(ord
     assert psi_of(*models) == pytest.approx(errors_of(*models))
 
 
-def test_a_second_model_that_takes_arrays_gets_the_values_of_the_categories():
+def test_a_second_model_that_is_a_function_gets_the_values_of_the_categories():
     first = one_hot(TABLE)
     found = psi_of(first, lambda x: x[:, 0] + x[:, 2] / 5 - 2)
     assert found == pytest.approx([*errors_of(first), 0])
+
+
+def test_a_table_of_categories_alone_is_refused():
+    with pytest.raises(empirical.InputError, match="nothing can move"):
+        psi_of(*[one_hot(TABLE[["c"]])] * 2, TABLE[["c"]])
 
 
 def test_the_bound_holds_categories_fixed():

@@ -382,6 +382,7 @@ def test_a_model_that_packs_by_the_attention_mask_gives_the_result_of_packing_by
 
     class ByMask(ByIds):
         def forward(self, ids, attention_mask):
+            assert attention_mask.any(dim=1).all()
             return self.read(ids, attention_mask)
 
     ids, noise = [list(range(1, length + 1)), [2, 5], [7]], empirical.Noise.layer("words")

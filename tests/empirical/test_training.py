@@ -128,6 +128,9 @@ def test_lazy_layers_get_the_same_first_weights_in_each_training(cli, tmp_path):
     assert first.tolist() == second.tolist()
     assert first[-1] < first[0]
     assert model[0].has_uninitialized_params()
+    model[0].unused = nn.LazyLinear(2)
+    with pytest.raises(InputError, match="lazy layer that a call in eval mode does not reach"):
+        empirical.train(model, *planar_set(), epochs=2)
 
 
 def test_attacks_against_a_plane(plane):

@@ -36,6 +36,7 @@ from empirical._inputs.model.foreign import (
     OnnxModel,
     ScikitModel,
     TableFunction,
+    is_classifier,
     is_estimator,
 )
 from empirical._inputs.model.forward import Forward, joined
@@ -207,6 +208,10 @@ def _as_function(
             ". Pass a torch module, a fitted scikit-learn classifier, or a function from a batch "
             "of inputs to scores."
         )
+    if decode and is_classifier(owner := owner_of(model)):
+        decode = ScikitModel(
+            owner, decode
+        ).table  # Its methods need the form that it was fitted on.
     return TableFunction(model, decode) if decode else model, dtype
 
 

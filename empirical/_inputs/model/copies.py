@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ def private_copy(
     module: nn.Module, device: torch.device, *, widens: bool = True, may_be_lazy: bool = False
 ) -> nn.Module:
     """The module in eval mode, frozen, on the device, by default in at least single precision."""
-    if not may_be_lazy and any(map(nn.parameter.is_lazy, module.parameters())):
+    if not may_be_lazy and is_lazy(module):
         raise InputError(
             "The model has lazy layers with no weights yet. Load its weights or, if you want to "
             "train it, call it once on a batch."
@@ -58,6 +59,10 @@ def private_copy(
     if widens and weight_dtype(clone) in HALF_PRECISION:
         clone.float()
     return move(clone, device)
+
+
+def is_lazy(module: nn.Module) -> bool:
+    return any(map(nn.parameter.is_lazy, chain(module.parameters(), module.buffers())))
 
 
 def _copy_structure(module: nn.Module, memo: dict[int, Any]) -> nn.Module:

@@ -34,6 +34,12 @@ def is_estimator(model: Any) -> bool:
     )
 
 
+def is_classifier(model: Any) -> bool:
+    """Whether it is a fitted estimator with one set of classes."""
+    classes = getattr(model, "classes_", None) if is_estimator(model) else None
+    return classes is not None and len(classes) > 0 and np.ndim(classes[0]) == 0
+
+
 class ScikitModel:
     """A fitted scikit-learn classifier. A call gives its decisions, as class numbers."""
 

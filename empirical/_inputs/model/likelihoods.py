@@ -29,7 +29,7 @@ _LEAST_RANGE = 1e12
 _STRETCHES = [2 ** (k / 2) for k in range(21)]
 _RAYS = 4
 # Each step downhill is so many times the Newton step that would take the highest score to 0.
-_DESCENT_STEPS, _OVERSHOOT = 8, 1.5
+_DESCENT_STEPS, _STRIDE = 8, 1.5
 
 
 def are_likelihoods(classifier: Classifier, near: Probes) -> bool:
@@ -56,7 +56,7 @@ def _turn_negative_downhill(classifier: Classifier, points: torch.Tensor) -> boo
         labels = in_logs.predict(points)
         for _ in range(_DESCENT_STEPS):
             slopes = in_logs.rival_gradients(points, labels)[2]
-            steps = _OVERSHOOT * slopes / slopes.square().sum(dim=1, keepdim=True)
+            steps = _STRIDE * slopes / slopes.square().sum(dim=1, keepdim=True)
             points = points - steps.nan_to_num(0, 0, 0)
             if (in_logs.raw_scores(points) < 0).any():
                 return True

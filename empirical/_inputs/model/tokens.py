@@ -106,7 +106,7 @@ class TokenModel(Wrapper):
             blank[0, 0], blank[0, 1] = self.padding * ID_UNIT, 0
             try:
                 self(blank)
-            except RuntimeError:
+            except Exception:  # A user's model can raise anything.
                 self.refuses_blanks = True
 
     def forward(self, inputs: Tensor) -> Any:

@@ -141,17 +141,16 @@ def heat_bound(
             "Give either the result of compress or load_compressed, whose file sets the size, or "
             "any other model with bits=, the length of its description."
         )
-    setting = Setting(prepare(model, inputs, labels, calling, holds_fixed=True), executor, progress)
-    setting.hold_categories(compressed)
+    setting = Setting(prepare(model, inputs, labels, calling), executor, progress)
     size = compressed if bits is None else check.whole("bits", bits, 0, 2**50)
     if isinstance(compressed, CompressedModel):  # Its module may have been trained since.
         compressed = from_bytes(compressed.data, compressed.model, "The compressed model").model
     small = setting.adapt(compressed)
+    setting.hold_categories(compressed)
     if isinstance(size, CompressedModel):
         setting.check_weights(small)
-    with setting.kept_in(
-        out, "bound", asdict(options), partial(setting.identity, compressed, small)
-    ):
+    settings = asdict(options) | {"fixed": setting.fixed or None}
+    with setting.kept_in(out, "bound", settings, partial(setting.identity, compressed, small)):
         return bound_for(setting, small, terms_for(setting, size, options), options)
 
 

@@ -97,16 +97,17 @@ def compression_eta(
         raise InputError(f"time is {time!r}; give a positive time, or (first, last) from 0 up.")
     options = WalkOptions(last, steps, seed, confidence)
     steps, key = options.steps, point_keys(options.seed, [ETA_KEY])
-    setting = Setting(prepare(model, inputs, labels, calling, holds_fixed=True), executor, progress)
-    setting.hold_categories(other)
+    setting = Setting(prepare(model, inputs, labels, calling), executor, progress)
     paths = check.whole("paths", paths, 1, max(_MOST_WALKS // setting.count, 1))
     pair = [setting.problem.classifier, setting.adapt(other)]
+    setting.hold_categories(other)
     for _, cohort in cohorts_at(setting.problem, evenly_spaced(setting.count, _CHECKED_POINTS)):
         owners = np.arange(len(cohort.origins))
         if refused := refuse_coarse_floats(cohort, owners, np.full(len(owners), last**0.5))[0]:
             raise InputError(f"The time is too short: {next(iter(refused.values()))['reason']}.")
     identity = partial(setting.identity, other, pair[1])
-    with setting.kept_in(out, "eta", asdict(options) | {"paths": paths}, identity):
+    settings = asdict(options) | {"paths": paths, "fixed": setting.fixed or None}
+    with setting.kept_in(out, "eta", settings, identity):
         hits = walk_points(setting, pair, setting.count * paths, last, steps, key, kept=True)
     eta = eta_from(hits, last, steps, options.failure, int(np.ceil(steps * first / last - 1e-9)))
     return replace(eta, notes=setting.problem.notes)

@@ -1,42 +1,34 @@
 """A model with its labelled points, as every function of this package takes them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 
-from empirical._engine.arrays import Flags
 from empirical._engine.keys import Keys, host_generator
 from empirical._errors import InputError
-from empirical._inputs.coded import column_names, with_coded_columns
-from empirical._inputs.data.source import (
-    are_in_place,
-    decoded,
-    in_order_of,
-    listed,
-    places_of,
-    refuse_text,
-    warn_if_reordered,
-)
+from empirical._inputs.coded import note_on_fixed, read_as_categories
+from empirical._inputs.data.source import are_in_place, listed, places_of, warn_if_reordered
 from empirical._inputs.model.adapter import adapt
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import flush_tiny_weights, private_copy
 from empirical._inputs.model.fitted import fitted_columns, known_columns, owner_of
-from empirical._inputs.model.foreign import Decoder, OnnxModel, is_estimator
+from empirical._inputs.model.foreign import Decoder, is_estimator
 from empirical._inputs.model.weight_use import check_parameters_read
 from empirical._work.fingerprint import identity_of
-from empirical._work.matching import adapt_to_data
 from empirical._work.runner import Runner
 
 LAYER_TYPES = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
 class Setting(Runner):
-    fixed: Flags | None = None
-    """The columns that walks do not move, if there are any."""
+    fixed: Sequence[int] = ()
+    """The positions of the columns that walks do not move."""
 
     @property
     def count(self) -> int:
@@ -51,31 +43,29 @@ class Setting(Runner):
 
     def hold_categories(self, other: Any) -> None:
         """Fix the columns that either the model or a second one reads as categories."""
-        problem, source = self.problem, self.problem.source.or_named(self.problem.columns)
-        fixed = np.full(problem.dim, source.is_category)
-        places: Any = places_of(wanted := known_columns(other), problem.columns)
-        if not wanted or None in places:
-            places, wanted = slice(None), []
-        fixed[places] |= with_coded_columns(in_order_of(source, wanted), other).is_category
-        self.fixed = fixed if fixed.any() else None
-        problem.note_fixed(column_names(source)[k] for k in np.flatnonzero(fixed).tolist())
+        problem, found = self.problem, dict[int, str]()
+        for model in (problem.model, other):
+            found |= read_as_categories(problem.source, problem.columns, model)
+        if len(found) == problem.dim:
+            raise InputError(
+                "Every column holds categories, so nothing can move. Give data with at least one "
+                "numeric feature."
+            )
+        if found:
+            self.fixed = sorted(found)
+            problem.notes += (note_on_fixed(found.values()),)
 
     def adapt(self, other: Any, *, is_copy: bool = False) -> Classifier:
         """A second model for the same points and classes.
 
         A compressed copy may have lost the range of scores that shows what a single output means.
         """
-        own, source = self.problem.classifier, self.problem.source
-        if isinstance(other, nn.Module | OnnxModel):
-            refuse_text(source)
+        own = self.problem.classifier
+        sample = self.problem.source.points(np.arange(min(self.count, 8)))
         options = replace(self.problem.options, device=own.device, decode=self._columns_for(other))
         if is_copy and own.convention.columns == 1:
             options = replace(options, output=own.convention.output)
-        if source.categories and not options.decode:
-            adapted = adapt_to_data(other, source, self.problem.labels, options)[1]
-        else:
-            sample = source.points(np.arange(min(self.count, 8)))
-            adapted = adapt(other, np.nan_to_num(sample), options)
+        adapted = adapt(other, sample, options)
         classifier, names = adapted.classifier, self.problem.classes
         if classifier.device != own.device:  # The two models walk the same paths.
             on_cpu = replace(classifier.forward, stays_on_cpu=True)
@@ -119,9 +109,7 @@ class Setting(Runner):
             )
         # A bare booster takes the codes of its categories only from an array.
         takes_frame = is_estimator(other) or fitted_columns(owner_of(other))
-        categories = self.problem.source.categories
-        table = partial(decoded, columns=self.problem.columns, categories=categories)
-        return partial(_chosen_columns, table, places, wanted if takes_frame else None)
+        return partial(_chosen_columns, places, wanted if takes_frame else None)
 
     def identity(
         self, other: Any, classifier: Classifier, stored: dict[str, Any] | None
@@ -157,11 +145,8 @@ class Setting(Runner):
         return replace(own, forward=replace(own.forward, model=network))
 
 
-def _chosen_columns(
-    table: Decoder, places: list[int], names: list[str] | None, points: np.ndarray
-) -> Any:
-    chosen = table(points).iloc[:, places]
-    return chosen.set_axis(names, axis=1) if names else chosen.to_numpy()
+def _chosen_columns(places: list[int], names: list[str] | None, points: np.ndarray) -> Any:
+    return pd.DataFrame(points[:, places], columns=names) if names else points[:, places]
 
 
 def weighted_layers(network: nn.Module) -> dict[str, nn.Module]:

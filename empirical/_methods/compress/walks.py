@@ -39,7 +39,7 @@ def shared_hits(
     wrong_at_start: Flags,
     keys: Keys,
     durations: Floats,
-    fixed: Flags | None = None,
+    fixed: Sequence[int] = (),
 ) -> Integers:
     """The first wrong step of each walk in each view, or one past the last step.
 
@@ -47,7 +47,7 @@ def shared_hits(
     ``labels``. Each view has its own classifier, unless there is only one for all of them.
     The ``fixed`` coordinates keep the values that they have at the start.
     """
-    moves = None if fixed is None else torch.tensor(~fixed).to(starts)
+    moves = torch.tensor(~np.isin(np.arange(starts.shape[1]), fixed)).to(starts) if fixed else None
     never, steps = len(durations) + 1, count(1)
     hits = np.where(np.broadcast_to(wrong_at_start, places.shape), 0, never)
     views = np.split(np.arange(len(places)), len(classifiers))
@@ -69,7 +69,7 @@ def shared_hits(
 
 
 def _first_hits(
-    classifiers: list[Classifier], durations: Floats, fixed: Flags | None, block: _Block
+    classifiers: list[Classifier], durations: Floats, fixed: Sequence[int], block: _Block
 ) -> pd.DataFrame:
     """A row for each walk, and a column for each model."""
     points, classes, keys = block
@@ -136,8 +136,7 @@ def warm_time(
         wanted = min(max(2.25 * error, error + 0.05), (1 + error) / 2)
         return bool((hits <= steps).mean(axis=(1, 2)).min() >= wanted)
 
-    points = setting.points(setting.some(64, key)).nan_to_num()
-    time = least_time(is_enough, float(points.var(correction=0)) / 4)
+    time = least_time(is_enough, float(setting.points(setting.some(64, key)).var(correction=0)) / 4)
     if time is None:
         raise InputError(
             "Too few walks reach the decision boundary, however long they are. Check that the "

@@ -11,6 +11,7 @@ import torch
 from empirical._engine.arrays import blocks, evenly_spaced
 from empirical._engine.devices import there_or_on_cpu, with_float64
 from empirical._errors import InputError
+from empirical._inputs.coded import read_as_categories
 from empirical._inputs.data.source import are_in_place, listed, places_of, warn_if_reordered
 from empirical._inputs.model.fitted import fitted_columns
 from empirical._methods.manifold.autoencoder import geometry_of
@@ -73,6 +74,12 @@ class Placed:
 
 def place(problem: Problem, manifold: Any, project: bool) -> Placed:
     _check_columns(problem, manifold)
+    if coded := read_as_categories(problem.source, problem.columns, problem.model):
+        problem.warn(
+            f"The model reads {listed(list(coded.values()))} as categories, and moves on or off a "
+            "manifold can change every column. The least change makes a category unknown, which "
+            "can count as an error. Pass a function that rounds those columns and calls the model."
+        )
     sample = problem.source.points(np.arange(min(problem.source.count, 8)))
     device = problem.classifier.device
     geometry = there_or_on_cpu(partial(geometry_of, manifold, sample), with_float64(device))[0]

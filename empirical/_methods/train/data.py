@@ -17,6 +17,7 @@ from empirical._inputs.data.files import ReadOptions, read_data
 from empirical._inputs.data.labels import encode_labels, places_among
 from empirical._inputs.data.objects import as_source
 from empirical._inputs.data.source import Source, are_in_place, in_order_of, listed, places_of
+from empirical._inputs.model.copies import is_lazy
 from empirical._work.fitting import as_floats, held_in_memory
 
 _PLANAR_LINES, _POINTS_A_LINE, _INNER_RADIUS = 25, 50, 5.0
@@ -96,6 +97,11 @@ def fitted_to(network: nn.Module, examples: Examples, name: object) -> Examples:
         raise InputError(f"Row {row} of {name} holds NaN or infinity. Mend it or leave it out.")
     device = next(network.parameters()).device
     scores = where_model_runs(partial(_first_scores, network, points, name), device)
+    if is_lazy(network):
+        raise InputError(
+            "The model has a lazy layer that a call in eval mode does not reach, so it has no "
+            "weights. Give that layer its size, or remove it."
+        )
     if scores.grad_fn and scores.grad_fn.name().startswith(("Sigmoid", "Softmax")):
         warn(
             "The model ends in a sigmoid or a softmax, and its outputs are taken for logits. That "
