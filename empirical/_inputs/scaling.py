@@ -14,7 +14,7 @@ from empirical._inputs.model.adapter import ModelOptions
 from empirical._inputs.model.foreign import ScikitModel, is_estimator
 
 # No bound, mean or deviation of pixels in [0, 1] comes near this.
-_BEYOND_UNIT_RANGE = 8
+BEYOND_UNIT_RANGE = 8
 # A classifier whose logits move by less than this across [0, 1] is of no use there.
 _FLAT = 0.05
 ALWAYS_SCALED = "The inputs are bytes, and were scaled to [0, 1]. Otherwise, pass them as floats."
@@ -28,7 +28,7 @@ def scaled_for(source: Source, model: Any, options: ModelOptions) -> Source:
     if source.full_scale == 1:
         return _as_bytes(source) if options.scale_bytes else source
     given = {"bounds": options.bounds, "mean": options.mean, "std": options.std}
-    wide = [name for name, v in given.items() if v and _largest(v) >= _BEYOND_UNIT_RANGE]
+    wide = [name for name, v in given.items() if v and _largest(v) >= BEYOND_UNIT_RANGE]
     is_doubtful = False
     if options.scale_bytes is not None:
         scales, reason = options.scale_bytes, ""
@@ -61,7 +61,7 @@ def _scales_its_inputs(model: Any) -> bool:
         return not isinstance(model, nn.Module)
     for layer in _keras_layers(model):
         if type(layer).__name__ == "Rescaling":
-            return bool(np.max(getattr(layer, "scale", 1)) < 1 / _BEYOND_UNIT_RANGE)
+            return bool(np.max(getattr(layer, "scale", 1)) < 1 / BEYOND_UNIT_RANGE)
         if getattr(layer, "trainable_weights", None):
             break
     return False

@@ -65,6 +65,7 @@ def confined_hitting_probability(
     with measuring():
         problem = prepare(model, inputs, labels, calling, indices=indices)
         placed, runner = place(problem, manifold, project), Runner(problem, executor, progress)
+        placed.warn_of_lost_labels()
         settings = asdict(options) | {
             "manifold": placed.geometry.name,
             "indices": digest_of([torch.tensor(problem.indices)]),

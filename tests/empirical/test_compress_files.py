@@ -252,3 +252,11 @@ def test_a_mask_of_infinities_is_kept(tmp_path):
     compress(model, torch.rand(4, 8), keep=0.5).save(tmp_path / "masked.htz")
     model.mask = torch.zeros(3, 3)
     assert torch.equal(load_compressed(tmp_path / "masked.htz", model=model).model.mask, mask)
+
+
+def test_a_layer_that_pruning_empties_gets_a_warning():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 2))
+    model[0].weight.data /= 1e4
+    with pytest.warns(empirical.MeasurementWarning, match="No weight is left in '0'"):
+        compress(model, torch.rand(4, 8), keep=0.1)

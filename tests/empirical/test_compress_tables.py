@@ -1,4 +1,4 @@
-"""Walks on tables leave the categories alone, so a very short walk finds only the errors."""
+"""η and the bound for two models of a table. A very short walk finds only their errors."""
 
 import numpy as np
 import pandas as pd
@@ -84,3 +84,28 @@ def test_a_manifold_moves_the_categories_with_a_warning():
     with pytest.warns(empirical.MeasurementWarning, match="reads 'c' as categories") as said:
         empirical.manifold_risks(one_hot(TABLE), PCA(2).fit(TABLE), TABLE[:2], epsilon=0.1, steps=2)
     assert "feature names" not in " ".join(str(each.message) for each in said)
+
+
+@pytest.mark.parametrize("names", [[1, 2], [0, 10], [1.0, 2.0], [-1, 1]])
+def test_a_second_model_s_labels_may_be_the_names_of_the_classes(names):
+    points, labels = TABLE.to_numpy(), np.array(names)[LABELS]
+    model = LogisticRegression().fit(points, labels)
+    assert empirical.compression_eta(model, model.predict, points, labels, time=1).mean.value == 0
+
+
+def test_a_second_model_may_be_a_function_of_a_frame():
+    model = LogisticRegression().fit(TABLE, LABELS)
+    eta = empirical.compression_eta(
+        model, lambda t: model.predict_proba(t[["u", "v", "c"]]), TABLE, LABELS, time=1
+    )
+    assert eta.mean.value == 0
+
+
+def test_a_second_model_that_needs_other_options_gets_a_warning():
+    def score(x):
+        return x[:, 0] + x[:, 2] / 5 - 2
+
+    with pytest.warns(empirical.MeasurementWarning, match="wrap it in a function"):
+        empirical.compression_eta(
+            score, lambda x: score(x).sigmoid(), TABLE, LABELS, time=1, output="logits"
+        )

@@ -8,6 +8,7 @@ from scipy import optimize, special
 from sklearn.decomposition import PCA
 from torch import nn
 
+import empirical
 import heattheory as ht
 from empirical import (
     Autoencoder,
@@ -364,3 +365,34 @@ def test_training_explains_bad_input():
     ]:
         with pytest.raises(InputError, match=message):
             train_against(model, data.manifold, data.inputs, labels, epsilon=0.1, attacks=attack)
+
+
+@pytest.mark.parametrize("job", ["manifold_risks", "confined_hitting_probability", "train_against"])
+def test_a_decoder_in_other_units_gets_a_warning_although_the_labels_stay(job):
+    points = np.float32(np.linspace(-1, 1, 8)[:, None] * [1, 1])
+    line = empirical.Autoencoder(lambda x: x[:, :1], lambda z: 9 * torch.cat([z, z], dim=1))
+    model = torch.nn.Linear(2, 1, bias=False)
+    model.weight.data[:] = 1
+    options = {"time": 1, "rtol": 1} if "confined" in job else {"epsilon": 0.1, "steps": 1}
+    with pytest.warns(empirical.MeasurementWarning, match="may work in other units"):
+        getattr(empirical, job)(model, line, points, points[:, 0] > 0, **options)
+
+
+def test_dim_images_are_learnt_as_well_as_bright_ones():
+    images = np.random.default_rng(0).random((200, 4, 1), np.float32).repeat(4, axis=2)
+
+    def error(scale):
+        learnt = empirical.train_autoencoder(scale * images, latent=4, width=16, steps=200)
+        return np.std(learnt.reconstruct(scale * images) / scale - images)
+
+    assert error(1e-4) == pytest.approx(error(1), rel=0.1)
+
+
+def test_an_autoencoder_refuses_its_columns_in_another_order():
+    table = pd.DataFrame(np.random.default_rng(0).random((8, 3)), columns=list("abc"))
+    learnt = empirical.train_autoencoder(table, width=4, steps=1)
+    assert learnt.reconstruct(table).shape == (8, 3)
+    with pytest.raises(empirical.InputError, match="fitted on the columns 'a', 'b', 'c'"):
+        learnt.reconstruct(table[list("cba")])
+    with pytest.raises(empirical.InputError, match="fitted on the columns 'a', 'b', 'c'"):
+        empirical.manifold_risks(lambda x: x[:, 0] - 0.5, learnt, table[list("cba")], epsilon=0.1)

@@ -317,3 +317,21 @@ def test_mixed_precision_gives_nearly_the_same_gradient(monkeypatch, regime):
 def test_probabilities_in_place_of_logits_are_warned_of(last):
     with pytest.warns(empirical.MeasurementWarning, match="ends in a sigmoid or a softmax"):
         empirical.train(nn.Sequential(nn.Linear(2, 2), last), np.eye(2), [0, 1], epochs=1)
+
+
+def test_fog_is_the_same_with_the_channels_last():
+    images = torch.rand(2, 3, 8, 8)
+    with seeded(0):
+        first = perturbations.fogged(images)
+    with seeded(0):
+        last = perturbations.fogged(images.movedim(1, 3))
+    torch.testing.assert_close(last.movedim(3, 1), first)
+
+
+def test_images_in_other_units_get_no_fog_and_bytes_after_them_get_a_warning():
+    pixels, labels = torch.arange(128, dtype=torch.uint8).view(2, 1, 8, 8), [0, 1]
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 2))
+    result = empirical.train(model, pixels.float(), labels, epochs=1)
+    assert "fog" not in result.accuracy(pixels.float(), labels)["test"].tolist()
+    with pytest.warns(empirical.MeasurementWarning, match="only bytes are scaled"):
+        assert "fog" in result.accuracy(pixels, labels)["test"].tolist()

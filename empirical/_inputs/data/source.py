@@ -228,8 +228,7 @@ def refuse_text(source: Source) -> Source:
     if source.categories:
         raise InputError(
             f"Column {next(iter(source.categories))!r} is not numeric. Pass only the features as "
-            "inputs, and the labels apart. If it is a feature, give it as whole numbers, with a "
-            "function that rounds them and calls the model."
+            "inputs, and the labels apart. If it is a feature, give it as whole numbers."
         )
     return source
 

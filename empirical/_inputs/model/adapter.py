@@ -209,9 +209,8 @@ def _as_function(
             "of inputs to scores."
         )
     if decode and is_classifier(owner := owner_of(model)):
-        decode = ScikitModel(
-            owner, decode
-        ).table  # Its methods need the form that it was fitted on.
+        # Its methods need the table in the form on which it was fitted.
+        decode = ScikitModel(owner, decode).table
     return TableFunction(model, decode) if decode else model, dtype
 
 

@@ -133,7 +133,7 @@ def heat_bound(
     The default ``time`` makes mean ψ a little over twice the error. Each point gets one walk of
     ``steps`` steps; fewer ``walks`` go to a random part of the points, at a larger Monte Carlo
     term. The bound covers the ψ of that walk, which is below the ψ of continuous time.
-    The other arguments are those of `measure`.
+    The other arguments are those of `measure`, and apply to both models.
     """
     options = WalkOptions(time, steps, seed, confidence, walks, extra_bits)
     if isinstance(compressed, CompressedModel) == (bits is not None):
@@ -145,10 +145,10 @@ def heat_bound(
     size = compressed if bits is None else check.whole("bits", bits, 0, 2**50)
     if isinstance(compressed, CompressedModel):  # Its module may have been trained since.
         compressed = from_bytes(compressed.data, compressed.model, "The compressed model").model
-    small = setting.adapt(compressed)
-    setting.hold_categories(compressed)
-    if isinstance(size, CompressedModel):
+        small = setting.adapt(compressed)
         setting.check_weights(small)
+    else:
+        small = setting.second_model(compressed)
     settings = asdict(options) | {"fixed": setting.fixed or None}
     with setting.kept_in(out, "bound", settings, partial(setting.identity, compressed, small)):
         return bound_for(setting, small, terms_for(setting, size, options), options)

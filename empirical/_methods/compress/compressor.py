@@ -12,6 +12,7 @@ from torch import nn
 
 from empirical._engine.keys import point_keys
 from empirical._errors import InputError
+from empirical._inputs.data.source import listed
 from empirical._inputs.model.copies import has_hooks, private_copy
 from empirical._inputs.model.layouts import Layout, build, describe
 from empirical._inputs.model.packed import Quantised, narrowed, pack, unpack
@@ -145,6 +146,11 @@ class Compressor:
             by_key = {self._keys[name]: matrix for name, matrix in thinned.items()}
             data = self._pack(retrain(self.setting, network, by_key, self.options), network)
         result = from_bytes(data, self.network, "The compressed model")
+        if fine_tuned and (empty := result.layers.query("kept == 0")["layer"].tolist()):
+            self.setting.problem.warn(
+                f"No weight is left in {listed(empty)}, so the small model may ignore its input. "
+                "Keep more, or choose the method 'sparsify', which suits layers of unequal scale."
+            )
         alpha = result.layers["layer"].map(alphas).astype(float)
         return replace(result, layers=result.layers.assign(alpha=alpha))
 

@@ -83,7 +83,8 @@ def compression_eta(
     ``time`` is the range (first, last), or the last with 0 as the first. ψ is that of a walk with
     ``steps`` steps up to the last time, which is looked at after each. One path for each of many
     points is enough for the means; the worst cases need hundreds of ``paths`` a point. With no
-    labels, those that ``model`` predicts are used. The other arguments are those of `measure`.
+    labels, those that ``model`` predicts are used. The other arguments are those of `measure`,
+    and apply to both models.
 
     >>> import numpy as np, heattheory as ht, empirical
     >>> near, far = (empirical.as_classifier(ht.HalfSpace(dim=2, distance=d)) for d in (1, 2))
@@ -99,8 +100,7 @@ def compression_eta(
     steps, key = options.steps, point_keys(options.seed, [ETA_KEY])
     setting = Setting(prepare(model, inputs, labels, calling), executor, progress)
     paths = check.whole("paths", paths, 1, max(_MOST_WALKS // setting.count, 1))
-    pair = [setting.problem.classifier, setting.adapt(other)]
-    setting.hold_categories(other)
+    pair = [setting.problem.classifier, setting.second_model(other)]
     for _, cohort in cohorts_at(setting.problem, evenly_spaced(setting.count, _CHECKED_POINTS)):
         owners = np.arange(len(cohort.origins))
         if refused := refuse_coarse_floats(cohort, owners, np.full(len(owners), last**0.5))[0]:

@@ -1,6 +1,7 @@
 """A model with its labelled points, as every function of this package takes them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,11 +11,13 @@ import pandas as pd
 import torch
 from torch import nn
 
+from empirical._engine.arrays import evenly_spaced
 from empirical._engine.keys import Keys, host_generator
 from empirical._errors import InputError
 from empirical._inputs.coded import note_on_fixed, read_as_categories
 from empirical._inputs.data.source import are_in_place, listed, places_of, warn_if_reordered
-from empirical._inputs.model.adapter import adapt
+from empirical._inputs.model.adapter import Adapted, ModelOptions, adapt
+from empirical._inputs.model.calling import ShapeMismatchError
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import flush_tiny_weights, private_copy
 from empirical._inputs.model.fitted import fitted_columns, known_columns, owner_of
@@ -24,6 +27,8 @@ from empirical._work.fingerprint import identity_of
 from empirical._work.runner import Runner
 
 LAYER_TYPES = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+# A second model whose accuracy is lower by this much has probably been given the wrong inputs.
+_MOST_DROP, _FEWEST_COMPARED, _MOST_COMPARED = 0.25, 20, 128
 
 
 class Setting(Runner):
@@ -41,7 +46,7 @@ class Setting(Runner):
         """The positions of all the points, or of ``most`` drawn without replacement."""
         return np.sort(host_generator(key).permutation(self.count)[:most])
 
-    def hold_categories(self, other: Any) -> None:
+    def _hold_categories(self, other: Any) -> None:
         """Fix the columns that either the model or a second one reads as categories."""
         problem, found = self.problem, dict[int, str]()
         for model in (problem.model, other):
@@ -65,7 +70,7 @@ class Setting(Runner):
         options = replace(self.problem.options, device=own.device, decode=self._columns_for(other))
         if is_copy and own.convention.columns == 1:
             options = replace(options, output=own.convention.output)
-        adapted = adapt(other, sample, options)
+        adapted = self._adapted(other, sample, options)
         classifier, names = adapted.classifier, self.problem.classes
         if classifier.device != own.device:  # The two models walk the same paths.
             on_cpu = replace(classifier.forward, stays_on_cpu=True)
@@ -92,7 +97,40 @@ class Setting(Runner):
             )
         if classifier.convention.names:
             classifier.convention = replace(classifier.convention, names=tuple(names or ()))
+        elif classifier.convention.output == "labels" and names and not adapted.classes:
+            # Labels such as 1 and 2 may be the names of the classes, and not their positions.
+            whole = tuple(name.removesuffix(".0") for name in names)
+            named = replace(classifier, convention=replace(classifier.convention, names=whole))
+            classifier = max(classifier, named, key=self._share_right)
         return classifier
+
+    def second_model(self, other: Any) -> Classifier:
+        """`adapt` for any model of the user's, which need not take what the first one does."""
+        classifier = self.adapt(other)
+        self._hold_categories(other)
+        first, second = map(self._share_right, (self.problem.classifier, classifier))
+        if self.count >= _FEWEST_COMPARED and second < first - _MOST_DROP:
+            self.problem.warn(
+                f"The second model gets about {second:.0%} of the points right, and the first "
+                f"{first:.0%}. Both get the same inputs, with the same scale_bytes, mean, std and "
+                "output. If the second needs others, wrap it in a function that converts them."
+            )
+        return classifier
+
+    def _share_right(self, classifier: Classifier) -> float:
+        rows = evenly_spaced(self.count, _MOST_COMPARED)
+        predicted = classifier.predict(self.points(rows)).cpu().numpy()
+        return float(np.mean(predicted == self.problem.labels[rows]))
+
+    def _adapted(self, other: Any, sample: np.ndarray, options: ModelOptions) -> Adapted:
+        try:
+            return adapt(other, sample, options)
+        except ShapeMismatchError as error:
+            if not options.decode and (columns := self.problem.source.columns):
+                with suppress(InputError):  # It may be a function of a DataFrame.
+                    as_frame = partial(pd.DataFrame, columns=list(columns))
+                    return adapt(other, sample, replace(options, decode=as_frame))
+            raise InputError(f"The second model cannot take the data. {error}") from error
 
     def _columns_for(self, other: Any) -> Decoder | None:
         """What gives a second model the columns on which it was fitted."""

@@ -12,7 +12,8 @@ import heattheory as ht
 from empirical._engine.ambient import measuring
 from empirical._errors import InputError
 from empirical._inputs.data.objects import as_source
-from empirical._inputs.model.fitted import fitted_columns
+from empirical._inputs.data.source import are_in_place, listed, places_of
+from empirical._inputs.model.fitted import fitted_columns, owner_of
 from empirical._methods.manifold.geometry import ExactGeometry, Geometry
 from empirical._methods.manifold.latent import LatentGeometry
 from heattheory._manifolds.base import complement
@@ -36,6 +37,7 @@ class Autoencoder:
     encoder: Any
     decoder: Any
     notes: tuple[str, ...] = field(default=(), repr=False)
+    _columns: tuple[str, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         if not (callable(self.encoder) and callable(self.decoder)):
@@ -67,12 +69,24 @@ class Autoencoder:
         source = as_source(inputs)
         if source.count == 0:
             raise InputError("The inputs are empty. Give at least one point.")
+        if not are_in_place(places_of(wanted := columns_of(self), source.columns or ())):
+            raise InputError(
+                f"The autoencoder was fitted on the columns {listed(wanted)}. Put the inputs' "
+                "columns in that order."
+            )
         points = source.points(np.arange(source.count))
         with measuring():
             geometry = geometry_of(self, points[:8], torch.device("cpu"))
             parts = np.split(points, range(_BATCH, len(points), _BATCH))
             result = torch.cat([work(geometry, geometry.flat(part)) for part in parts]).numpy()
         return result.reshape(points.shape) if result.ndim == 2 else result
+
+
+def columns_of(manifold: Any) -> list[str]:
+    """The names of the columns on which it was fitted, if they are known."""
+    if isinstance(manifold, Autoencoder):
+        return list(manifold._columns) or fitted_columns(owner_of(manifold.encoder))
+    return fitted_columns(manifold)
 
 
 def geometry_of(manifold: Any, sample: np.ndarray, device: torch.device) -> Geometry:
@@ -82,7 +96,7 @@ def geometry_of(manifold: Any, sample: np.ndarray, device: torch.device) -> Geom
     for names in () if isinstance(manifold, type) else _HALVES:
         encoder, decoder = (getattr(manifold, name, None) for name in names)
         if callable(encoder) and callable(decoder):
-            if "transform" in names and (columns := fitted_columns(manifold)):
+            if columns := fitted_columns(manifold if "transform" in names else owner_of(encoder)):
                 encoder = partial(_with_columns, encoder, columns)
             return LatentGeometry(encoder, decoder, sample, device)
     raise InputError(

@@ -20,6 +20,7 @@ from empirical._work.fitting import Recipe, fit, seeded
 
 _PATCH = 4
 """The side of the square of pixels that each place in a convolutional code stands for."""
+_DIM = 0.1
 
 
 class _Network(nn.Module):
@@ -27,6 +28,7 @@ class _Network(nn.Module):
 
     rate: float
     batch_size: int
+    brightest: Tensor
     centre: Tensor
     spread: Tensor
     down: nn.Module
@@ -36,6 +38,10 @@ class _Network(nn.Module):
         super().__init__()
         self.shape, flat = tuple(points.shape[1:]), points.flatten(1)
         self.is_image = len(self.shape) > 1 and bool(flat.min() >= 0 and flat.max() <= 1)
+        # A sigmoid that spans [0, 1] cannot learn dim images, such as 12 bits stored in 16.
+        self.is_dim = self.is_image and bool(0 < flat.max() < _DIM)
+        if self.is_dim:  # Other networks lack this buffer, as their stored checkpoints do.
+            self.register_buffer("brightest", flat.max())
         self.register_buffer("centre", flat.mean(dim=0))
         self.register_buffer("spread", flat.var(dim=0).mean().sqrt().clamp(min=1e-30))
 
@@ -44,7 +50,8 @@ class _Network(nn.Module):
 
     def decode(self, codes: Tensor) -> Tensor:
         if self.is_image:
-            points = (self.up(codes) + self.centre.logit(0.01)).sigmoid()
+            top = self.brightest if self.is_dim else 1
+            points = top * (self.up(codes) + (self.centre / top).logit(0.01)).sigmoid()
         else:
             points = self.centre + self.spread * self.up(codes)
         return points.view(-1, *self.shape)
@@ -203,4 +210,5 @@ def train_autoencoder(
             executor=executor,
             progress=progress,
         )
-    return Autoencoder(network.encode, network.decode, (ALWAYS_SCALED,) * is_scaled)
+    notes = (ALWAYS_SCALED,) * is_scaled
+    return Autoencoder(network.encode, network.decode, notes, tuple(source.columns or ()))

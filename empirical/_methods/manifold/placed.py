@@ -13,8 +13,7 @@ from empirical._engine.devices import there_or_on_cpu, with_float64
 from empirical._errors import InputError
 from empirical._inputs.coded import read_as_categories
 from empirical._inputs.data.source import are_in_place, listed, places_of, warn_if_reordered
-from empirical._inputs.model.fitted import fitted_columns
-from empirical._methods.manifold.autoencoder import geometry_of
+from empirical._methods.manifold.autoencoder import columns_of, geometry_of
 from empirical._methods.manifold.geometry import ExactGeometry, Geometry
 from empirical._methods.manifold.regions import Spots
 from empirical._work.problem import Problem
@@ -23,6 +22,9 @@ _BATCH_ELEMENTS, _LARGEST_BATCH = 2**23, 1024
 # Against the largest coordinate: what single precision, or six printed digits, may lose.
 _ON_MANIFOLD = 1e-5
 _TANGENT_MISMATCH = 0.05
+_POINTS_FOR_MISFIT, _FEWEST_FOR_SPREAD = 32, 8
+# The share of labels that a fitting manifold may lose, and its miss over the points' spread.
+_MOST_LOST, _MOST_MISS = 0.1, 2
 _KNOWN_POINTS, _PROJECTIONS = 16, 8
 _WRONG_TANGENTS = (
     "The manifold's project and its tangent spaces disagree, so the normal risks are probably "
@@ -51,6 +53,36 @@ class Placed:
         """The inputs, and the points of the manifold at which they are measured."""
         inputs = self.geometry.flat(self.problem.source.points(positions))
         return inputs, Spots.of(self.geometry, inputs)
+
+    def warn_of_lost_labels(self) -> None:
+        """Warn if the model is often right at an input, and wrong at what stands in for it."""
+        if not self.moves_points:
+            return
+        problem, rows = self.problem, self._first_rows
+        feet = problem.classifier.points(self.at(rows)[1].feet.cpu().numpy())
+        is_wrong = problem.classifier.predict(feet).cpu().numpy() != problem.labels[rows]
+        lost = int((problem.correct[rows] & is_wrong).sum())
+        if lost > max(_MOST_LOST * len(rows), 2):
+            problem.warn(
+                f"At {lost} of the first {len(rows)} inputs the model is right, but it is wrong at "
+                f"the {self.moves_points}. So the results partly measure the manifold's misfit. "
+                "Use a closer manifold. For a table, standardise the columns before you fit one."
+            )
+
+    def warn_of_other_units(self) -> None:
+        inputs, spots = self.at(self._first_rows)
+        miss = float((inputs - spots.feet).norm(dim=1).mean())
+        spread = float((inputs - inputs.mean(dim=0)).norm(dim=1).mean())
+        if len(inputs) >= _FEWEST_FOR_SPREAD and miss > _MOST_MISS * spread > 0:
+            self.problem.warn(
+                f"The first inputs lie about {miss:.3g} from their reconstructions, and only "
+                f"{spread:.3g} from their mean. The autoencoder may be untrained, or may work in "
+                f"other units. It must take and return points in {self.problem.units}."
+            )
+
+    @property
+    def _first_rows(self) -> np.ndarray:
+        return np.arange(min(self.problem.source.count, self.batch, _POINTS_FOR_MISFIT))
 
     def identity(self) -> dict[str, Any]:
         """A manifold is known by some of its points, and a fixed vector's tangent parts there.
@@ -87,7 +119,9 @@ def place(problem: Problem, manifold: Any, project: bool) -> Placed:
         problem.notes += (f"The manifold is computed on the CPU, since it cannot be on {device}.",)
     if not isinstance(geometry, ExactGeometry):
         problem.notes += _notes_on_rank(geometry, geometry.flat(sample[:2]))
-        return Placed(problem, geometry, "reconstruction")
+        placed = Placed(problem, geometry, "reconstruction")
+        placed.warn_of_other_units()
+        return placed
     if not type(manifold).__module__.startswith("heattheory."):  # Ours compute in float64.
         geometry.allow_for_rounding(geometry.flat(sample))
         if _has_wrong_tangents(geometry, geometry.flat(sample)):
@@ -118,7 +152,7 @@ def _notes_on_rank(geometry: Geometry, points: torch.Tensor) -> tuple[str, ...]:
 
 def _check_columns(problem: Problem, manifold: Any) -> None:
     """The manifold gets the columns in the order in which the model does."""
-    places = places_of(wanted := fitted_columns(manifold), problem.columns)
+    places = places_of(wanted := columns_of(manifold), problem.columns)
     if not are_in_place(places):
         raise InputError(
             f"The manifold was fitted on the columns {listed(wanted)}, and the model gets them as "

@@ -34,12 +34,11 @@ from empirical._work import options as check
 from empirical._work.fingerprint import describe_run, double_digest, points_digest
 from empirical._work.gradient_check import warn_of_false_gradients
 from empirical._work.options import ModelKeywords
-from empirical._work.problem import Problem, prepare
+from empirical._work.problem import prepare
 from empirical._work.progress import announce
 from empirical._work.runner import Runner
 
 _POINTS_FOR_REACH = 32
-_MOST_LOST = 0.1
 """The share of the points that may turn wrong on the manifold without a warning."""
 
 
@@ -119,6 +118,7 @@ def manifold_risks(
         manifold = manifold.build() if isinstance(manifold, Deferred) else manifold
         placed = place(problem, manifold, project)
         _check_search(plan.search, placed)
+        placed.warn_of_lost_labels()
         manifest = _describe(placed, asdict(plan), stored)
         if folder and stored:
             check_same_run(folder.path, stored, manifest)
@@ -167,14 +167,6 @@ def _describe(
             f"{reach:.3g}). Normals may cross, so the terms need not account for every attack."
         )
         warn(notes[-1])
-    lost = _count_lost(problem, first, origins.feet) if placed.moves_points else 0
-    if lost > max(_MOST_LOST * len(first), 2):
-        notes.append(
-            f"At {lost} of the first {len(first)} inputs the model is right, but it is wrong at "
-            f"the {placed.moves_points}. So the risks partly measure the manifold's misfit. Use "
-            "a closer manifold. For a table, standardise the columns before you fit one."
-        )
-        warn(notes[-1])
     if not problem.classifier.has_gradients:
         notes.append("The model has no gradients, so the searches estimate them and are weaker.")
     return manifest | {
@@ -190,13 +182,6 @@ def _describe(
             "identity": placed.identity(),
         },
     }
-
-
-def _count_lost(problem: Problem, positions: np.ndarray, feet: torch.Tensor) -> int:
-    """How many of these points the model gets right, but wrong at their ``feet``."""
-    predicted = problem.classifier.predict(problem.classifier.points(feet.cpu().numpy()))
-    is_wrong = predicted.cpu().numpy() != problem.labels[positions]
-    return int((problem.correct[positions] & is_wrong).sum())
 
 
 def _parts(runner: Runner, placed: Placed, size: int, plan: RiskOptions) -> list[Part]:

@@ -28,6 +28,7 @@ from empirical._work.fitting import Recipe, check_trainable, evaluating, fit, tr
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import prepare
 
+_AT_CHANCE = "The model gets"
 _ATTACKS = ("adversarial", "in_manifold", "normal")
 
 
@@ -134,7 +135,7 @@ def train_against(
     )
     with own_torch_state():
         with warnings.catch_warnings():  # An untrained model is expected to be at chance.
-            warnings.filterwarnings("ignore", "The model gets", MeasurementWarning)
+            warnings.filterwarnings("ignore", _AT_CHANCE, MeasurementWarning)
             problem = prepare(model, inputs, labels, calling, needs_scores=True)
         if problem.accuracy is None:
             raise InputError("Training needs labels. Pass them, or a data set that has its own.")
@@ -156,5 +157,5 @@ def train_against(
             executor=executor,
             progress=progress,
         )
-    vars(trained)["notes"] = problem.notes
+    vars(trained)["notes"] = tuple(k for k in problem.notes if not k.startswith(_AT_CHANCE))
     return trained

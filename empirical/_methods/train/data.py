@@ -18,6 +18,7 @@ from empirical._inputs.data.labels import encode_labels, places_among
 from empirical._inputs.data.objects import as_source
 from empirical._inputs.data.source import Source, are_in_place, in_order_of, listed, places_of
 from empirical._inputs.model.copies import is_lazy
+from empirical._inputs.scaling import BEYOND_UNIT_RANGE
 from empirical._work.fitting import as_floats, held_in_memory
 
 _PLANAR_LINES, _POINTS_A_LINE, _INNER_RADIUS = 25, 50, 5.0
@@ -33,11 +34,14 @@ class Examples(NamedTuple):
 
 
 class Names(NamedTuple):
-    """The names of a training set's classes and columns, by which a test set is read."""
+    """The names of a training set's classes and columns, and its units, for reading a test set."""
 
     classes: Sequence[Any] | None = None
     columns: Sequence[str] | None = None
     class_count: int = 0
+    brightest: float | None = None
+    """The largest input, with any bytes scaled."""
+    are_bytes: bool = False
 
 
 def read_examples(path: Path, options: ReadOptions) -> Examples:
@@ -77,7 +81,17 @@ def in_memory(source: Source, name: object, known: Names | None = None) -> tuple
         source = in_order_of(source, known.columns)
     inputs = held_in_memory(source)
     inputs = inputs if inputs.dtype == torch.uint8 else inputs.float()
-    names = Names(classes, source.columns, int(labels.max()) + 1)
+    brightest, are_bytes = float(as_floats(inputs.max())), inputs.dtype == torch.uint8
+    if (
+        known.brightest is not None
+        and are_bytes != known.are_bytes
+        and max(brightest, known.brightest) > BEYOND_UNIT_RANGE
+    ):
+        warn(
+            f"The training inputs reach {known.brightest:.3g}, and those of {name} reach "
+            f"{brightest:.3g}, because only bytes are scaled to [0, 1]. Give both in one type."
+        )
+    names = Names(classes, source.columns, int(labels.max()) + 1, brightest, are_bytes)
     return Examples(inputs, torch.tensor(labels)), names
 
 
@@ -110,7 +124,8 @@ def fitted_to(network: nn.Module, examples: Examples, name: object) -> Examples:
     if (largest := int(examples.labels.max())) >= (count := scores.shape[1]):
         raise InputError(
             f"There is a label {largest} in {name}, and the model has only {count} classes. Choose "
-            "a model that has an output for each class, even if there are only two."
+            "a model that has an output for each class, even if there are only two. Labels must "
+            "count from 0."
         )
     return Examples(points, examples.labels)
 

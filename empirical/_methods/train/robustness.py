@@ -34,7 +34,8 @@ def accuracies(
     }
     tests[f"PGD, max {attack:g}"] = partial(pgd, model, epsilon=attack, steps=_ATTACK_STEPS)
     tests[f"noise {noise:g}"] = lambda inputs, _: inputs + noise * torch.randn_like(inputs)
-    if examples.inputs.ndim == 4:
+    tested = as_floats(examples.first(attacked).inputs)
+    if tested.ndim == 4 and torch.equal(tested, tested.clamp(0, 1)):
         tests["fog"] = lambda inputs, _: fogged(inputs)
     right = {"clean": _is_right(model, examples, lambda inputs, _: inputs)}
     if attacked:
