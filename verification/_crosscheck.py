@@ -96,7 +96,7 @@ def _batch(
 
     import empirical
 
-    path = out / _version() / f"{name}-{dim}-{number}.parquet" if out else None
+    path = out.absolute() / _version() / f"{name}-{dim}-{number}.parquet" if out else None
     if path and path.exists():
         return pd.read_parquet(path)
     seed = zlib.crc32(f"{name} {dim} {number} {rtol}".encode())

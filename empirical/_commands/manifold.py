@@ -3,6 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -200,14 +201,21 @@ def _named_manifold(name: str, source: Source, weights: Path | None, trust: bool
 
 
 def _training_points(flags: InputFlags, model: Any) -> Source:
-    try:
-        source = replace(flags, split="train").read(model)
-    except InputError:  # There is no training split.
-        source = flags.read(model)
-    source = _scaled(source, model, flags)
+    source = _scaled(_training_split(flags, model), model, flags)
     count = min(source.count, max(_TRAINING_ELEMENTS // source.read(np.array([0])).size, 2))
     print(f"Training an autoencoder on {count:,} points.", file=sys.stderr)
     return source.only(evenly_spaced(source.count, count))
+
+
+def _training_split(flags: InputFlags, model: Any) -> Source:
+    """The data themselves, if they have no such split."""
+    with suppress(InputError):
+        return replace(flags, split="train").read(model)
+    with suppress(InputError):  # The labels that were named may be those of the test split.
+        source = replace(flags, split="train", label_column=None).read(model)
+        if source.is_split("train"):
+            return source
+    return flags.read(model)
 
 
 def _scaled(source: Source, model: Any, flags: InputFlags) -> Source:

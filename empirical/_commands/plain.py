@@ -6,11 +6,13 @@ import inspect
 import sys
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import typer
 
 from empirical._errors import InputError, MeasurementWarning
+from empirical._store.files import user_path
 
 Command: TypeAlias = Callable[..., None]
 
@@ -28,6 +30,8 @@ def plain_command(function: Command) -> Command:
 
     @functools.wraps(function)
     def command(**given: Any) -> None:
+        # A shell does not expand the ~ in --out=~/run.
+        given |= {name: user_path(each) for name, each in given.items() if isinstance(each, Path)}
         for name, group in groups.items():
             given[name] = group(**{key: given.pop(key) for key in group.__dataclass_fields__})
         try:

@@ -21,8 +21,9 @@ from empirical._methods.compress.setting import Setting
 from empirical._methods.compress.sweep import Sweep
 from empirical._report.compression import as_text, save_sweep
 from empirical._runs.compression import FORMAT, FORMAT_VERSION, MODEL_FILE
-from empirical._store.files import write_whole
+from empirical._store.files import file_digest, write_whole
 from empirical._store.folder import Folder
+from empirical._store.identity import both_differ
 from empirical._work import options as check
 from empirical._work.fingerprint import digest_of
 from empirical._work.options import ModelKeywords
@@ -103,7 +104,7 @@ def compress_and_bound(
     settings = asdict(options) | asdict(walking) | {"eta": eta, "sweep_walks": sweep_walks}
     settings["weights"] = digest_of(compressor.network.state_dict().values())
     with setting.kept_in(out, "compression", settings):
-        folder = Folder(Path(out), FORMAT, FORMAT_VERSION)
+        folder = Folder(out, FORMAT, FORMAT_VERSION)
         if sweep_walks or (method == "sparsify" and alpha is None):
             compressor.sensitivity = setting.step("sensitivity", compressor.measured_sensitivity)
         if sweep_walks:
@@ -115,10 +116,13 @@ def compress_and_bound(
         if folder.has("bound") and folder.load("bound")["model_bits"][0] < terms.model_bits:
             (folder.path / "bound.parquet").unlink()  # An earlier release paid for the file alone.
         bound = setting.step("bound", partial(_bound, folder, setting, small, terms, walking))
-        sizes = {"bytes": small.size, "original_bytes": compressor.original_bytes}
-        folder.write_manifest(
-            (folder.read_manifest() or {}) | {"result": {"method": chosen} | sizes}
-        )
+        result = {
+            "method": chosen,
+            "bytes": small.size,
+            "original_bytes": compressor.original_bytes,
+            "digest": file_digest(folder.path / MODEL_FILE),
+        }
+        folder.write_manifest((folder.read_manifest() or {}) | {"result": result})
         return Compression(
             folder.path, small, sweep, bound, folder.load("eta"), setting.problem.notes
         )
@@ -152,7 +156,17 @@ def _choose(compressor: Compressor, sweep: pd.DataFrame | None, eta: float) -> t
 
 
 def _model(folder: Folder, compressor: Compressor, method: str, amount: Amount) -> CompressedModel:
-    if not ((file := folder.path / MODEL_FILE).exists() and folder.has("layers")):
+    file, manifest = folder.path / MODEL_FILE, folder.read_manifest() or {}
+    result = manifest.pop("result", {})
+    if file.exists() and (
+        both_differ(result.get("digest"), file_digest(file))
+        or both_differ(result.get("bytes"), file.stat().st_size)
+    ):
+        raise InputError(
+            f"{file} is not the file that this folder's bound is for. Move it away, and repeat the "
+            "call to make that file again."
+        )
+    if not (file.exists() and folder.has("layers")):
         small = compressor.compress(method, amount)
         layers = small.layers
         if (measured := compressor.sensitivity) is not None:
@@ -160,6 +174,7 @@ def _model(folder: Folder, compressor: Compressor, method: str, amount: Amount) 
             measured = measured.set_index("layer")[list(names)].rename(columns=names)
             layers = layers.join(measured, on="layer")
         # A bound and walks that are already here are for a file that has gone.
+        folder.write_manifest(manifest)
         shutil.rmtree(folder.path / PARTS, ignore_errors=True)
         (folder.path / "bound.parquet").unlink(missing_ok=True)
         small.save(file)

@@ -3,7 +3,6 @@
 import os
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import Any, Unpack, get_args
 
 import numpy as np
@@ -139,7 +138,7 @@ def measure(
             words = dict(zip(problem.indices.tolist(), problem.words or (), strict=False))
             run.finish = partial(_like_the_inputs, problem, words)
         table = run.table(out, executor, progress)
-        pictures = {} if out is None else _pictures(RunFolder(Path(out)), run)
+        pictures = {} if out is None else _pictures(RunFolder(out), run)
         return Measurement.of(table, run.manifest, pictures)
 
 

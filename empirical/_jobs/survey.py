@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -69,7 +68,7 @@ def survey(
         problem = prepare_with_noise(
             model, inputs, labels, calling, noise, indices=indices, target=target
         )
-        stored = None if out is None else RunFolder(Path(out), SURVEY).read_manifest()
+        stored = None if out is None else RunFolder(out, SURVEY).read_manifest()
         levels = levels or (
             stored["settings"]["sigma"] if stored else _default_sigma(problem, seed)
         )

@@ -1,5 +1,6 @@
 """What a compression's folder says, as sections of a report and as text."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +17,11 @@ from empirical._store.folder import Folder
 from heattheory.figures.style import GREY, new_figure, style
 
 _SWEEP_COLUMNS = ["method", "bytes", "kept", "accuracy", "psi", "eta", "eta_upper"]
+_FILE_ALONE = (
+    "An earlier release computed this bound, and may have counted only the bits of the file. If "
+    "the model holds fitted numbers outside its state_dict, the bound is too low. Repeat the "
+    "command that made the folder to correct it."
+)
 _ETA_NAMES = {
     "mean": "difference of ψ, mean",
     "worst": "difference of ψ, worst point (Definition 1)",
@@ -34,7 +40,10 @@ def sections(path: Path) -> list[Section]:
     found = [_model_section(folder, manifest)]
     if manifest["settings"]["sweep_walks"]:
         found.append(_sweep_section(folder.load("sweep")))
-    return [*found, _bound_section(folder.load("bound"), folder.load("eta"))]
+    section = _bound_section(bound := folder.load("bound"), folder.load("eta"))
+    if "digest" not in manifest["result"] and bound["fixed_architecture"].iloc[0]:
+        section = replace(section, findings=[*section.findings, _FILE_ALONE])
+    return [*found, section]
 
 
 def as_text(folder: Path) -> str:

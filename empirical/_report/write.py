@@ -15,7 +15,7 @@ from empirical._runs.manifold import FORMAT as MANIFOLD
 from empirical._runs.naming import RunLike, Runs, any_run, with_names
 from empirical._runs.result import Measurement, RunResult
 from empirical._runs.survey import Certificates, Survey
-from empirical._store.files import write_whole
+from empirical._store.files import user_path, write_whole
 from empirical._store.folder import read_any_manifest
 
 _RUNS: dict[type, Callable[[Any], list[Section]]] = {
@@ -35,7 +35,7 @@ def write_report(
     dict that names them. The later runs are compared with the first. Folders of ``heattheory
     compress`` and ``heattheory manifold`` add their own sections.
     """
-    path = Path(path)
+    path = user_path(path)
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise InputError(
             f"The report would be written over {path}. Name a file that ends in .html."

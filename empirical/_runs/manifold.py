@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -158,7 +157,7 @@ class ManifoldRisks:
 
 
 def manifold_folder(path: str | os.PathLike[str]) -> Folder:
-    return Folder(Path(path), FORMAT, FORMAT_VERSION)
+    return Folder(path, FORMAT, FORMAT_VERSION)
 
 
 def part_name(number: int) -> str:

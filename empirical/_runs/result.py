@@ -14,7 +14,7 @@ from pandas.io.common import infer_compression
 from empirical._errors import InputError, warn
 from empirical._runs.schema import NORMAL_ARRAYS
 from empirical._runs.summary import class_name, summarise
-from empirical._store.files import write_whole
+from empirical._store.files import user_path, write_whole
 from empirical._store.folder import read_any_manifest
 
 _STORED_FORMATS = (".parquet", ".json", ".npz", ".htz")
@@ -49,7 +49,9 @@ class RunResult:
                 table[f"{column}_name"] = [_inert(self.class_name(k)) for k in table[column]]
         if hasattr(path, "write"):
             return table.to_csv(path, index=False)
-        target = Path(path).expanduser()
+        target = user_path(path)
+        if _is_an_input(target, self):
+            raise InputError(f"{target} seems to be this run's model or data. Choose another name.")
         if target.suffix.lower() in _STORED_FORMATS and _is_in_run(target):
             raise InputError(f"{target} could replace a run's own files. End the name in .csv.")
         if target.suffix.lower() in _OTHER_FORMATS:
@@ -111,6 +113,17 @@ def _is_in_run(file: Path) -> bool:
     with suppress(InputError):  # The manifest is another program's.
         return any(map(read_any_manifest, file.resolve().parents[:2]))
     return False
+
+
+def _is_an_input(file: Path, run: RunResult) -> bool:
+    """A manifest has only the names of its files, so an earlier export may have such a name too."""
+    manifest, header = run.manifest, ",".join(run.table.columns[:4]).encode()
+    # A model is named as in "folder/code.py:Net (weights.pt)".
+    names = [manifest["data"]["name"], *re.split(r"[/\\:]| \(|\)$", manifest["model"]["name"])]
+    if file.name not in names or not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return stream.read(len(header)) != header
 
 
 def _inert(text: str) -> str:

@@ -24,7 +24,7 @@ from empirical._runs.schema import (
 )
 from empirical._runs.survey import Certificates, Survey
 from empirical._store.files import reading_stored
-from empirical._store.folder import MANIFEST, Folder, read_any_manifest
+from empirical._store.folder import MANIFEST, Folder, read_any_manifest, read_table
 from empirical._store.identity import both_differ, check_same
 
 FORMAT_VERSION = 1
@@ -33,8 +33,8 @@ _ROWS, _PARTS, PICTURES = "rows", "parts", "pictures.npz"
 
 def load_run(folder: str | os.PathLike[str]) -> Any:
     """Read the result of `measure`, `survey` or `certify` from its folder, finished or not."""
-    found = (read_any_manifest(Path(folder)) or {}).get("format")
-    run = RunFolder(Path(folder), next((f for f in (SURVEY, CERTIFICATES) if f.name == found), RUN))
+    found = (read_any_manifest(folder) or {}).get("format")
+    run = RunFolder(folder, next((f for f in (SURVEY, CERTIFICATES) if f.name == found), RUN))
     if (manifest := run.read_manifest()) is None:
         raise InputError(
             f"{folder} is not a run folder: it has no {MANIFEST}. Name the folder that was "
@@ -47,7 +47,7 @@ def load_run(folder: str | os.PathLike[str]) -> Any:
 
 
 class RunFolder(Folder):
-    def __init__(self, path: Path, form: RowFormat = RUN) -> None:
+    def __init__(self, path: str | os.PathLike[str], form: RowFormat = RUN) -> None:
         super().__init__(path, form.name, FORMAT_VERSION)
         self.form = form
 
@@ -62,7 +62,7 @@ class RunFolder(Folder):
         # Parts first: a writer that merges meanwhile moves their rows to the file read last.
         for file in [*self._parts(), self._file(_ROWS)]:
             with reading_stored(file), suppress(FileNotFoundError):
-                rows = pd.read_parquet(file)
+                rows = read_table(file)
                 tables.append(upgraded(rows) if self.form is RUN else rows)
         rows = pd.concat([table for table in tables if len(table)] or tables)
         return rows.drop_duplicates(self.form.key).sort_values(self.form.key, ignore_index=True)

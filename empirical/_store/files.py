@@ -21,6 +21,11 @@ class BusyError(InputError):
     """Another process holds the lock."""
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With a leading ~ expanded. Unlike `Path.expanduser`, it takes a name such as ~draft."""
+    return Path(os.path.expanduser(path))
+
+
 def write_whole(target: Path, fill: Fill) -> None:
     """A reader sees the whole new file or none of it, whenever the writer dies."""
     try:

@@ -1,6 +1,7 @@
 """A folder of results: a versioned manifest, one writer, and steps that are each taken once."""
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,15 +12,15 @@ import numpy as np
 import pandas as pd
 
 from empirical._errors import InputError
-from empirical._store.files import reading_stored, sole_writer, unwritable, write_whole
+from empirical._store.files import reading_stored, sole_writer, unwritable, user_path, write_whole
 from empirical._store.identity import as_json, check_format
 
 MANIFEST = "manifest.json"
 
 
 class Folder:
-    def __init__(self, path: Path, format_name: str, version: int) -> None:
-        self.path, self.format_name, self.version = path, format_name, version
+    def __init__(self, path: str | os.PathLike[str], format_name: str, version: int) -> None:
+        self.path, self.format_name, self.version = user_path(path), format_name, version
 
     def read_manifest(self) -> dict[str, Any] | None:
         """None if there is none yet."""
@@ -55,7 +56,7 @@ class Folder:
         """A dict of arrays if the name ends in .npz, and otherwise a table."""
         with reading_stored(file := self._file(name)):
             if file.suffix != ".npz":
-                return pd.read_parquet(file)
+                return read_table(file)
             with file.open("rb") as stream:
                 return dict(np.load(stream, allow_pickle=False))
 
@@ -75,9 +76,14 @@ class Folder:
         return self.path / (name if name.endswith(".npz") else f"{name}.parquet")
 
 
-def read_any_manifest(folder: Path) -> dict[str, Any] | None:
+def read_table(file: Path) -> pd.DataFrame:
+    """Arrow would take a relative path with a colon for a URL."""
+    return pd.read_parquet(file.absolute())
+
+
+def read_any_manifest(folder: str | os.PathLike[str]) -> dict[str, Any] | None:
     """The manifest of any of heattheory's folders."""
-    file = folder / MANIFEST
+    file = user_path(folder) / MANIFEST
     if not file.is_file():
         return None
     with reading_stored(file, "Restore it"):

@@ -1,12 +1,12 @@
 """`reproduce`: one of the papers' studies."""
 
 import os
-from pathlib import Path
 from typing import Any, get_args
 
 import torch
 
 from empirical._engine.devices import choose_device
+from empirical._store.files import user_path
 from empirical._studies import cifar10, compression, manifold, mnist, planar
 from empirical._studies.study import Preset, Study
 from empirical._work.options import one_of
@@ -39,8 +39,8 @@ def reproduce(
     """
     study = one_of("study", study, list(STUDIES))
     preset = one_of("preset", preset, get_args(Preset))
-    data = Path(given) if (given := data or os.environ.get("HEATTHEORY_DATA")) else None
-    chosen = Study(study, Path(out), preset, data, choose_device(device), executor, progress)
+    data = user_path(given) if (given := data or os.environ.get("HEATTHEORY_DATA")) else None
+    chosen = Study(study, user_path(out), preset, data, choose_device(device), executor, progress)
     chosen.open()
     with style():
         STUDIES[study](chosen)

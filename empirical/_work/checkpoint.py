@@ -15,6 +15,10 @@ from empirical._store.files import reading_stored, write_whole
 from empirical._store.identity import check_format, check_same, other_work, same_identity
 
 FORMAT, FORMAT_VERSION = "heattheory-checkpoint", 1
+_UNREADABLE = (
+    "It may also be a sound file of another kind, and then you need to choose another path. If it "
+    "is this training's checkpoint, delete it to train afresh"
+)
 Tensors = dict[str, torch.Tensor]
 
 
@@ -53,7 +57,7 @@ class Checkpoint:
                 f"{self.path} is a folder, and a training is saved in one file. Name a file, such "
                 f"as {self.path / 'training.checkpoint'}."
             )
-        with reading_stored(self.path, "Delete it to train afresh", safetensors.SafetensorError):
+        with reading_stored(self.path, _UNREADABLE, safetensors.SafetensorError):
             with safetensors.safe_open(self.path, "pt") as file:
                 metadata = file.metadata() or {}
             state = safetensors.torch.load_file(self.path)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, starmap
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -104,7 +103,7 @@ class Run:
         if out is None:
             rows = as_table(chain.from_iterable(self._rows(left, executor, progress)), columns)
         else:
-            with (folder := RunFolder(Path(out), self.form)).locked():
+            with (folder := RunFolder(out, self.form)).locked():
                 left, written = self._claim(folder, left), dict(self.manifest)
                 self._save_noise(folder)
                 for finished in self._rows(left, executor, progress):

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -58,7 +57,7 @@ class Runner:
             "bounds": bounds_record(options.bounds) or [],
         }
         points = points_digest(problem)[:32]
-        folder = self.folder = Folder(Path(out), f"heattheory-{kind}", FORMAT_VERSION)
+        folder = self.folder = Folder(out, f"heattheory-{kind}", FORMAT_VERSION)
         with folder.locked():
             stored = folder.read_manifest() or {}
             wanted: dict[str, Any] = {

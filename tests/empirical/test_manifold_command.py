@@ -177,3 +177,13 @@ def test_the_paper_preset_runs_at_a_tiny_size(tmp_path, monkeypatch):
     assert len(pd.read_csv(out / "figure-s1.csv")) == 4 * 10
     assert len(pd.read_csv(out / "trainings.csv")) == 4 * 4
     assert list(pd.read_csv(out / "restricted-searches.csv")["points"]) == [5] * 9
+
+
+def test_the_autoencoder_learns_from_the_training_split_whichever_labels_are_named(cli, tmp_path):
+    points = np.random.default_rng(0).random((30, 4), np.float32)
+    data, code = tmp_path / "data.npz", tmp_path / "net.py"
+    np.savez(data, x_train=points[:20], y_train=[0] * 20, x_test=points[20:], y_test=[0] * 10)
+    code.write_text("def net(x): return x[:, :2] - 0.5")
+    flags = "--label-column", "y_test", "--training-steps", 1, "--epsilon", 0.1, "--steps", 1
+    said = cli("manifold", f"{code}:net", data, *flags, "--out", tmp_path / "out")
+    assert "Training an autoencoder on 20 points" in "".join(said[1:])

@@ -520,10 +520,10 @@ def test_range_check_far_from_the_paths_is_no_obstacle(plane, tmp_path):
 def test_models_that_raise_near_the_data_get_the_cause_and_the_remedy(rows, kind, message):
     x, y = np.abs(3 * rows[0]).round() + 1, rows[1]
     table = torch.arange(2.0 * x.max() + 2).view(-1, 2).sin()
-    encoding = make_pipeline(OneHotEncoder(), LogisticRegression())
+    encoding = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(x, y)
     model = {
         # Behind a function, the encoder is not found, and its columns move.
-        "categories": lambda: encoding.fit(x, y).predict_proba,
+        "categories": lambda: lambda batch: encoding.predict_proba(batch),
         "logarithm": lambda: make_pipeline(FunctionTransformer(np.log), LogisticRegression()).fit(
             x, y
         ),

@@ -65,7 +65,8 @@ class LightBooster:
         return ["a", "g"]
 
     def model_to_string(self, num_iteration):
-        return "tree\nfeature_infos=[0.25:0.5] -1:1:2\n"
+        facts = ("-1:1:2" if name == "g" else "[0.25:0.5]" for name in self.feature_name())
+        return f"tree\nfeature_infos={' '.join(facts)}\n"
 
 
 class LightGBM(Estimator):

@@ -335,3 +335,8 @@ def test_images_in_other_units_get_no_fog_and_bytes_after_them_get_a_warning():
     assert "fog" not in result.accuracy(pixels.float(), labels)["test"].tolist()
     with pytest.warns(empirical.MeasurementWarning, match="only bytes are scaled"):
         assert "fog" in result.accuracy(pixels, labels)["test"].tolist()
+
+
+def test_a_strength_without_a_regime_gets_a_warning():
+    with pytest.warns(empirical.MeasurementWarning, match="no effect on ordinary training"):
+        empirical.train(nn.Linear(2, 2), torch.eye(2), [0, 1], strength=0.5, epochs=1)

@@ -59,7 +59,7 @@ def _read_array(path: Path, options: ReadOptions) -> np.ndarray:
 
 def _read_frame(path: Path, wanted: str | None) -> tuple[np.ndarray, _Columns]:
     """The labels in a Parquet file, and its other columns as text."""
-    frame = pd.read_parquet(path)
+    frame = pd.read_parquet(path.absolute())
     names = list(frame)
     key = find_key(names, [wanted.strip().lower()]) if wanted else label_key(names)
     if key is None and wanted:

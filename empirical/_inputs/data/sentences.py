@@ -38,7 +38,7 @@ def read_sentences(path: Path, options: TableOptions) -> Source:
             case ".csv" | ".tsv":
                 frame = _under_header(path, wanted)
             case ".parquet":
-                frame = pd.read_parquet(path)
+                frame = pd.read_parquet(path.absolute())
             case _:
                 raise InputError(
                     f"The model reads text, and {path} is no .txt, .csv, .tsv or .parquet file. "

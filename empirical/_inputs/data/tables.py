@@ -194,7 +194,7 @@ def _has_header(sheet: Sheet, options: TableOptions) -> bool:
 
 
 def read_parquet(path: Path, options: TableOptions) -> Source:
-    file = pq.ParquetFile(path)
+    file = pq.ParquetFile(path.absolute())
     schema = file.schema_arrow
     index_names = (schema.pandas_metadata or {}).get("index_columns", [])
     fields = [field for field in schema if field.name not in index_names]

@@ -24,7 +24,7 @@ from empirical._methods.compress.retraining import retrain
 from empirical._methods.compress.sensitivity import Sampling, sensitivity_of
 from empirical._methods.compress.setting import Setting, weighted_layers
 from empirical._methods.compress.thinning import Matrices
-from empirical._store.files import write_whole
+from empirical._store.files import user_path, write_whole
 from empirical._work.fitting import seeded
 
 Amount = int | Mapping[str, float]
@@ -60,7 +60,7 @@ class CompressedModel:
 
     def save(self, path: str | Path) -> None:
         """Write the file, by convention ``*.htz``, which ``heattheory measure`` can load."""
-        write_whole(Path(path), lambda file: file.write(self.data))
+        write_whole(user_path(path), lambda file: file.write(self.data))
 
 
 def from_bytes(data: bytes, like: nn.Module | None, name: object) -> CompressedModel:

@@ -14,6 +14,7 @@ from empirical._methods.compress.compressor import CompressedModel, Compressor, 
 from empirical._methods.compress.options import CompressOptions
 from empirical._methods.compress.sensitivity import Sensitivity
 from empirical._methods.compress.setting import Setting
+from empirical._store.files import user_path
 from empirical._work.options import ModelKeywords
 from empirical._work.problem import prepare
 
@@ -73,8 +74,8 @@ def load_compressed(path: str | Path, *, model: nn.Module | None = None) -> Comp
     The file holds the architecture of a built-in network, or of a ``Sequential`` of common layers.
     For any other, pass the original as ``model``; the weights go into a copy.
     """
-    if not Path(path).is_file():
+    if not user_path(path).is_file():
         raise InputError(f"There is no file {path}. Check the path.")
     if model is not None and not isinstance(model, nn.Module):
         raise InputError(f"model is a {type(model).__name__}. Give the original torch module.")
-    return from_bytes(Path(path).read_bytes(), model, path)
+    return from_bytes(user_path(path).read_bytes(), model, path)

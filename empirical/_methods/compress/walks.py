@@ -139,7 +139,8 @@ def warm_time(
     time = least_time(is_enough, float(setting.points(setting.some(64, key)).var(correction=0)) / 4)
     if time is None:
         raise InputError(
-            "Too few walks reach the decision boundary, however long they are. Check that the "
-            "model can predict more than one class, or pass time= (--time)."
+            "Too few walks reach the decision boundary, however long they are. One of the "
+            "models may predict a single class. If it is the compressed one, keep more weights. "
+            "Otherwise pass time= (--time). Either change needs a new folder."
         )
     return time

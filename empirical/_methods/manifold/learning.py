@@ -15,6 +15,7 @@ from empirical._errors import InputError
 from empirical._inputs.data.objects import as_source
 from empirical._inputs.scaling import ALWAYS_SCALED
 from empirical._methods.manifold.autoencoder import Autoencoder
+from empirical._store.files import user_path
 from empirical._work import options as check
 from empirical._work.fitting import Recipe, fit, seeded
 
@@ -149,7 +150,7 @@ def _squared_error(network: Any, points: Tensor, _targets: Tensor) -> Tensor:
 def checkpoint_file(out: Any, checkpoint: Any) -> Path | None:
     if out is not None and checkpoint is not None:
         raise InputError("out and checkpoint are two names for the same file. Pass one.")
-    return Path(out or checkpoint) if out or checkpoint else None
+    return user_path(out or checkpoint) if out or checkpoint else None
 
 
 def train_autoencoder(

@@ -1,18 +1,20 @@
 """`train`: a network under one of the paper's regimes."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
+import safetensors.torch
 import torch
 from torch import nn
 
 from empirical._engine.ambient import own_torch_state
 from empirical._engine.devices import choose_device
-from empirical._errors import InputError
+from empirical._errors import InputError, warn
 from empirical._inputs.model.architectures import ARCHITECTURES, CNN, LeNet, ResNet, WideResNet
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.forward import Forward
@@ -22,9 +24,10 @@ from empirical._methods.train.data import Examples, Names, examples_for
 from empirical._methods.train.published import protocol_for
 from empirical._methods.train.regimes import Regime
 from empirical._methods.train.robustness import accuracies
-from empirical._store.files import sole_writer
+from empirical._store.files import sole_writer, user_path
 from empirical._work import options as check
 from empirical._work.checkpoint import save_tensors
+from empirical._work.fingerprint import digest_of
 from empirical._work.fitting import Loss, Recipe, check_trainable, fit, seeded, trainable_copy
 
 
@@ -78,7 +81,7 @@ def train(
     >>> result.accuracy(points, labels, attacked=0)["accuracy"].tolist()
     [1.0]
     """
-    file = None if out is None else _checked_file(Path(out))
+    file = None if out is None else _checked_file(user_path(out))
     seed = check.whole("seed", seed, 0, 2**32)
     network = trainable_copy(network_for(model, seed), choose_device(device))
     protocol = protocol_for(network)
@@ -93,6 +96,8 @@ def train(
         check.one_of("regime", regime, get_args(Regime)),
         None if strength is None else check.real("strength", strength, 1e-12, 1e6),
     )
+    if strength is not None and regime == "ordinary":
+        warn("strength has no effect on ordinary training. Choose a regime (--regime) to use it.")
     objective = replace(objective, penalty=check.real("penalty", penalty, -1e6, 1e6))
     with seeded(seed):  # Lazy layers draw their weights at this first call.
         examples, names = examples_for(network, inputs, labels)
@@ -140,5 +145,17 @@ def train_in_place(
     )  # fmt: skip
     if weights:
         with sole_writer(weights):
+            if weights.exists() and not _holds(weights, model):
+                raise InputError(
+                    f"{weights} does not hold the weights of this training, and would be "
+                    "overwritten. Move it away, and repeat the call to save them."
+                )
             save_tensors(weights, model.state_dict(), {"format": "pt"})
     return losses
+
+
+def _holds(file: Path, model: nn.Module) -> bool:
+    with suppress(safetensors.SafetensorError, OSError, KeyError):
+        stored, state = safetensors.torch.load_file(file), model.state_dict()
+        return digest_of(stored[name] for name in state) == digest_of(state.values())
+    return False

@@ -1,0 +1,114 @@
+"""Awkward but ordinary paths give the usual results, and nothing of the user's is lost."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+
+import empirical
+from empirical import InputError
+
+POINTS = np.random.default_rng(0).standard_normal((40, 4)).astype(np.float32)
+LABELS = (POINTS[:, 0] > 0).astype(int)
+CODE = "import torch\ndef net(x): return torch.stack([-x[:, 0], x[:, 0]], 1)\n"
+
+
+def network():
+    torch.manual_seed(0)
+    model = nn.Linear(4, 2)
+    model.weight.data[:, 0] = torch.tensor([-3.0, 3.0])
+    return model
+
+
+def compressed(out):
+    return empirical.compress_and_bound(network(), POINTS, LABELS, keep=1, sweep_walks=0, out=out)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_beside_home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a colon in a name")
+@pytest.mark.parametrize(
+    ("out", "place"), [("~/run", "home/run"), ("lr:0.1", "lr:0.1"), ("~draft", "~draft")]
+)
+def test_a_folder_keeps_its_rows(out, place, tmp_path):
+    def radii(**where):
+        return empirical.certify(network(), POINTS[:3], sigma=0.5, samples=200, **where).table
+
+    expected = radii()["radius"]
+    for table in (radii(out=out), empirical.load_run(out).table):
+        pd.testing.assert_series_equal(table["radius"], expected)
+    assert compressed(f"{out}/small").bound["samples"][0] == len(POINTS)
+    assert empirical.load_compressed(f"{out}/small/model.htz", model=network()).size > 0
+    empirical.train(network(), POINTS, LABELS, epochs=1, out=f"{out}/net.safetensors")
+    empirical.train_autoencoder(POINTS, width=4, steps=1, out=f"{out}/autoencoder")
+    empirical.write_report([out, f"{out}/small"], f"{out}/report.html")
+    assert os.listdir() == [place.partition("/")[0]]
+    assert {"net.safetensors", "autoencoder", "report.html"} < {*os.listdir(tmp_path / place)}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a colon in a name")
+def test_commands_take_such_paths_and_export_spares_their_inputs(cli, tmp_path):
+    table = pd.DataFrame(POINTS, columns=list("abcd")).assign(label=LABELS)
+    table.to_parquet(tmp_path / "at:1.parquet")
+    (tmp_path / "net.py").write_text(CODE)
+    job = "certify", "net.py:net", "at:1.parquet", "--sigma=1", "--samples=50", "--out=~/run"
+    assert cli(*job)[0] == 0
+    for name in ("net.py", "at:1.parquet"):
+        with pytest.raises(InputError, match="this run's model or data"):
+            empirical.load_run("home/run").to_csv(name)
+    os.mkdir("rows")
+    for _ in range(2):  # An earlier export may be replaced, whatever its name.
+        assert cli("export", "~/run", "rows/net.py")[0] == 0
+
+
+def test_a_file_of_another_kind_is_not_simply_called_damaged():
+    torch.save({}, "mine.pt")
+    with pytest.raises(InputError, match="sound file of another kind"):
+        empirical.train_autoencoder(POINTS, width=4, steps=1, out="mine.pt")
+
+
+def test_weights_that_replaced_a_training_s_own_are_kept():
+    def train():
+        empirical.train(network(), POINTS, LABELS, epochs=1, out="net.safetensors")
+
+    train(), train()
+    safetensors.torch.save_file(mine := network().state_dict(), "net.safetensors")
+    with pytest.raises(InputError, match="would be overwritten"):
+        train()
+    torch.testing.assert_close(safetensors.torch.load_file("net.safetensors"), dict(mine))
+
+
+def test_a_compressed_file_that_was_replaced_is_refused_until_it_is_moved():
+    first = compressed("small")
+    empirical.compress(network(), POINTS, keep=0.5).save("small/model.htz")
+    with pytest.raises(InputError, match="not the file that this folder's bound is for"):
+        compressed("small")
+    shutil.move("small/model.htz", "other.htz")
+    assert compressed("small").compressed.data == first.compressed.data
+
+
+def test_an_earlier_bound_for_a_file_without_its_architecture_is_doubted(tmp_path):
+    class Own(nn.Linear):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    def is_doubted():
+        return "An earlier release" in empirical.write_report("small", "a.html").read_text("utf-8")
+
+    empirical.compress_and_bound(Own(4, 2), POINTS, keep=1, sweep_walks=0, time=1, out="small")
+    assert not is_doubted()
+    manifest = json.loads((file := tmp_path / "small/manifest.json").read_text("utf-8"))
+    del manifest["result"]["digest"]
+    file.write_text(json.dumps(manifest))
+    assert is_doubted()
