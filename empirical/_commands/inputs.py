@@ -257,7 +257,8 @@ class InputFlags(MachineFlags):
             _data_digest(in_fitted_order(source, network), has_tokenizer(network)),
             _data_digest(source, has_tokenizer(network)),
         )
-        source = replace(source, provenance=Provenance(name, self.data.name, *digests))
+        labels = self.labels.name if self.labels else None
+        source = replace(source, provenance=Provenance(name, self.data.name, *digests, labels))
         if self.points is None:
             return Inputs(network, source, None)
         return Inputs(network, _with_all_classes(source).only(positions), positions)

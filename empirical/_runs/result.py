@@ -51,7 +51,9 @@ class RunResult:
             return table.to_csv(path, index=False)
         target = user_path(path)
         if _is_an_input(target, self):
-            raise InputError(f"{target} seems to be this run's model or data. Choose another name.")
+            raise InputError(
+                f"{target} seems to be this run's model, data or labels. Choose another name."
+            )
         if target.suffix.lower() in _STORED_FORMATS and _is_in_run(target):
             raise InputError(f"{target} could replace a run's own files. End the name in .csv.")
         if target.suffix.lower() in _OTHER_FORMATS:
@@ -119,7 +121,8 @@ def _is_an_input(file: Path, run: RunResult) -> bool:
     """A manifest has only the names of its files, so an earlier export may have such a name too."""
     manifest, header = run.manifest, ",".join(run.table.columns[:4]).encode()
     # A model is named as in "folder/code.py:Net (weights.pt)".
-    names = [manifest["data"]["name"], *re.split(r"[/\\:]| \(|\)$", manifest["model"]["name"])]
+    names = re.split(r"[/\\:]| \(|\)$", manifest["model"]["name"])
+    names += manifest["data"]["name"], manifest["data"].get("labels")
     if file.name not in names or not file.is_file():
         return False
     with file.open("rb") as stream:

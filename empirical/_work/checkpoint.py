@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,13 @@ Tensors = dict[str, torch.Tensor]
 def save_tensors(path: Path, tensors: Tensors, metadata: dict[str, str]) -> None:
     plain = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
     write_whole(path, lambda file: file.write(safetensors.torch.save(plain, metadata)))
+
+
+def lacks_tensor(path: Path, name: str) -> bool:
+    """Whether there is a readable file, and it has no such tensor."""
+    with suppress(OSError, safetensors.SafetensorError), safetensors.safe_open(path, "pt") as file:
+        return name not in set(file.keys())
+    return False
 
 
 @dataclass(frozen=True)

@@ -182,6 +182,7 @@ def describe_run(
             "name": provenance.data,
             "digest": provenance.data_digest,
             "own_digest": provenance.own_digest,
+            "labels": provenance.labels,
         },
         "predicted": problem.accuracy is None,
         "tokenizer": problem.tokenizer_digest,

@@ -30,7 +30,13 @@ from empirical._inputs.model.adapter import Adapted, ModelOptions, adapt
 from empirical._inputs.model.calling import ShapeMismatchError
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.fitted import fitted_columns, known_columns, owner_of
-from empirical._inputs.model.foreign import Decoder, OnnxModel, is_estimator
+from empirical._inputs.model.foreign import (
+    Decoder,
+    OnnxModel,
+    ScikitModel,
+    is_classifier,
+    is_estimator,
+)
 from empirical._inputs.model.returned import NoScoresError
 from empirical._inputs.model.trees import (
     Booster,
@@ -144,6 +150,9 @@ def _adapt_in_any_form(
     """A function of a table may want a DataFrame or an array. With text, the first is likelier."""
     as_frame = partial(decoded, columns=source.columns or (), categories=source.categories)
     first = replace(options, decode=as_frame if source.categories else None)
+    if source.categories and (owner := owner_of(model)) is not model and is_classifier(owner):
+        # An estimator's method needs the table in the form on which the estimator was fitted.
+        first = replace(options, decode=ScikitModel(owner, as_frame).table)
     try:
         return _adapt_to(model, source, labels, first)
     except InputError as error:

@@ -93,6 +93,27 @@ def test_a_second_model_s_labels_may_be_the_names_of_the_classes(names):
     assert empirical.compression_eta(model, model.predict, points, labels, time=1).mean.value == 0
 
 
+@pytest.mark.parametrize("abstains", [False, True])
+@pytest.mark.parametrize("names", [[1, 2, 3], ["a", "b", "c"]])
+def test_a_weak_second_model_s_positions_are_not_read_as_names(names, abstains):
+    points, positions = TABLE.to_numpy(), np.resize([0] * 18 + [1, 2], 300)
+    model = LogisticRegression().fit(points, np.array(names)[positions])
+
+    def weak(x):
+        x = np.asarray(x)
+        return np.where(abstains & (x[:, 1] > 1), -1, x[:, 0] > -1)
+
+    eta = empirical.compression_eta(model, weak, points, np.array(names)[positions], time=1e-12)
+    assert eta.curve["psi_other"][0] == pytest.approx(np.mean(weak(points) != positions))
+
+
+def test_labels_that_could_be_names_or_positions_get_a_warning():
+    points, labels = TABLE.to_numpy(), np.arange(300) % 3 + 1
+    model = LogisticRegression().fit(points, labels)
+    with pytest.warns(empirical.MeasurementWarning, match="names of the classes or their pos"):
+        empirical.compression_eta(model, lambda x: 1 + (x[:, 0] > 0), points, labels, time=1)
+
+
 def test_a_second_model_may_be_a_function_of_a_frame():
     model = LogisticRegression().fit(TABLE, LABELS)
     eta = empirical.compression_eta(

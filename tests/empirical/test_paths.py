@@ -13,6 +13,7 @@ from torch import nn
 
 import empirical
 from empirical import InputError
+from empirical._methods.manifold import learning
 
 POINTS = np.random.default_rng(0).standard_normal((40, 4)).astype(np.float32)
 LABELS = (POINTS[:, 0] > 0).astype(int)
@@ -62,10 +63,19 @@ def test_commands_take_such_paths_and_export_spares_their_inputs(cli, tmp_path):
     table = pd.DataFrame(POINTS, columns=list("abcd")).assign(label=LABELS)
     table.to_parquet(tmp_path / "at:1.parquet")
     (tmp_path / "net.py").write_text(CODE)
-    job = "certify", "net.py:net", "at:1.parquet", "--sigma=1", "--samples=50", "--out=~/run"
+    np.save("y.npy", LABELS)
+    job = (
+        "certify",
+        "net.py:net",
+        "at:1.parquet",
+        "--labels=y.npy",
+        "--sigma=1",
+        "--samples=50",
+        "--out=~/run",
+    )
     assert cli(*job)[0] == 0
-    for name in ("net.py", "at:1.parquet"):
-        with pytest.raises(InputError, match="this run's model or data"):
+    for name in ("net.py", "at:1.parquet", "y.npy"):
+        with pytest.raises(InputError, match="this run's model, data or labels"):
             empirical.load_run("home/run").to_csv(name)
     os.mkdir("rows")
     for _ in range(2):  # An earlier export may be replaced, whatever its name.
@@ -76,6 +86,17 @@ def test_a_file_of_another_kind_is_not_simply_called_damaged():
     torch.save({}, "mine.pt")
     with pytest.raises(InputError, match="sound file of another kind"):
         empirical.train_autoencoder(POINTS, width=4, steps=1, out="mine.pt")
+
+
+def test_an_autoencoder_of_dim_images_that_an_earlier_release_began_resumes(monkeypatch):
+    def reconstructed():
+        images = np.abs(POINTS).reshape(-1, 2, 2) / 100
+        return empirical.train_autoencoder(images, width=4, steps=2, out="ae").reconstruct(images)
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr(learning, "_DIM", 0)
+        first = reconstructed()
+    np.testing.assert_array_equal(reconstructed(), first)
 
 
 def test_weights_that_replaced_a_training_s_own_are_kept():

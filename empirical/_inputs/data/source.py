@@ -36,6 +36,8 @@ class Provenance:
     data_digest: str | None = None
     own_digest: str | None = None
     """The data's digest is of the columns in the model's order, and this one in the file's."""
+    labels: str | None = None
+    """The name of a separate file of labels."""
 
 
 @dataclass(frozen=True)
@@ -228,7 +230,7 @@ def refuse_text(source: Source) -> Source:
     if source.categories:
         raise InputError(
             f"Column {next(iter(source.categories))!r} is not numeric. Pass only the features as "
-            "inputs, and the labels apart. If it is a feature, give it as whole numbers."
+            "inputs, and the labels apart. If it is a feature, encode it as numbers."
         )
     return source
 

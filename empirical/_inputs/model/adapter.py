@@ -36,7 +36,6 @@ from empirical._inputs.model.foreign import (
     OnnxModel,
     ScikitModel,
     TableFunction,
-    is_classifier,
     is_estimator,
 )
 from empirical._inputs.model.forward import Forward, joined
@@ -208,9 +207,6 @@ def _as_function(
             ". Pass a torch module, a fitted scikit-learn classifier, or a function from a batch "
             "of inputs to scores."
         )
-    if decode and is_classifier(owner := owner_of(model)):
-        # Its methods need the table in the form on which it was fitted.
-        decode = ScikitModel(owner, decode).table
     return TableFunction(model, decode) if decode else model, dtype
 
 

@@ -146,10 +146,14 @@ class Compressor:
             by_key = {self._keys[name]: matrix for name, matrix in thinned.items()}
             data = self._pack(retrain(self.setting, network, by_key, self.options), network)
         result = from_bytes(data, self.network, "The compressed model")
-        if fine_tuned and (empty := result.layers.query("kept == 0")["layer"].tolist()):
+        emptied = [
+            k for k, matrix in thinned.items() if self.matrices[k].any() and not matrix.any()
+        ]
+        if fine_tuned and emptied:
             self.setting.problem.warn(
-                f"No weight is left in {listed(empty)}, so the small model may ignore its input. "
-                "Keep more, or choose the method 'sparsify', which suits layers of unequal scale."
+                f"No weight is left in {listed(emptied)}, so the small model may ignore its input. "
+                "Keep more. If the layers differ much in scale, 'sparsify' suits them better than "
+                "'prune'."
             )
         alpha = result.layers["layer"].map(alphas).astype(float)
         return replace(result, layers=result.layers.assign(alpha=alpha))

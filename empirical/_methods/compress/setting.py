@@ -22,6 +22,7 @@ from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.copies import flush_tiny_weights, private_copy
 from empirical._inputs.model.fitted import fitted_columns, known_columns, owner_of
 from empirical._inputs.model.foreign import Decoder, is_estimator
+from empirical._inputs.model.outputs import label_names
 from empirical._inputs.model.weight_use import check_parameters_read
 from empirical._work.fingerprint import identity_of
 from empirical._work.runner import Runner
@@ -95,14 +96,32 @@ class Setting(Runner):
                 "The first model's one output is read as {}, and the second's as {}. If they are "
                 "of one kind, state it with output=.".format(*kinds)
             )
+        if classifier.convention.output == "labels" and names and not adapted.classes:
+            return self._reading_labels(classifier, names)
         if classifier.convention.names:
             classifier.convention = replace(classifier.convention, names=tuple(names or ()))
-        elif classifier.convention.output == "labels" and names and not adapted.classes:
-            # Labels such as 1 and 2 may be the names of the classes, and not their positions.
-            whole = tuple(name.removesuffix(".0") for name in names)
-            named = replace(classifier, convention=replace(classifier.convention, names=whole))
-            classifier = max(classifier, named, key=self._share_right)
         return classifier
+
+    def _reading_labels(self, classifier: Classifier, classes: list[str]) -> Classifier:
+        """Labels such as 1 and 2 may be the names of the classes, or their positions."""
+        own, points = classifier.convention, self.points(self._compared_rows)
+        names = tuple(classes if own.names else (name.removesuffix(".0") for name in classes))
+        positions = tuple(map(str, range(len(names))))
+        by_name, by_position = (
+            replace(classifier, convention=replace(own, names=each))
+            for each in (names, positions if own.names else ())
+        )
+        # Unless it names a class, -1 is an abstention or a sign, and fits either reading.
+        seen = set(label_names(classifier.raw_scores(points))) - ({"-1"} - set(names))
+        if (seen <= set(names)) != (seen <= set(positions)):
+            return by_name if seen <= set(names) else by_position
+        if seen <= set(names) and (by_name.predict(points) != by_position.predict(points)).any():
+            self.problem.warn(
+                "The second model's labels could be the names of the classes or their positions. "
+                f"They are read as {'names' if own.names else 'positions'}. To settle it, make the "
+                "model return a score for each class."
+            )
+        return by_name if own.names else by_position
 
     def second_model(self, other: Any) -> Classifier:
         """`adapt` for any model of the user's, which need not take what the first one does."""
@@ -117,8 +136,12 @@ class Setting(Runner):
             )
         return classifier
 
+    @property
+    def _compared_rows(self) -> np.ndarray:
+        return evenly_spaced(self.count, _MOST_COMPARED)
+
     def _share_right(self, classifier: Classifier) -> float:
-        rows = evenly_spaced(self.count, _MOST_COMPARED)
+        rows = self._compared_rows
         predicted = classifier.predict(self.points(rows)).cpu().numpy()
         return float(np.mean(predicted == self.problem.labels[rows]))
 

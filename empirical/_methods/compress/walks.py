@@ -141,6 +141,6 @@ def warm_time(
         raise InputError(
             "Too few walks reach the decision boundary, however long they are. One of the "
             "models may predict a single class. If it is the compressed one, keep more weights. "
-            "Otherwise pass time= (--time). Either change needs a new folder."
+            "Otherwise pass time= (--time). A saved job then needs a new folder."
         )
     return time

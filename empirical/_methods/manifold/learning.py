@@ -17,6 +17,7 @@ from empirical._inputs.scaling import ALWAYS_SCALED
 from empirical._methods.manifold.autoencoder import Autoencoder
 from empirical._store.files import user_path
 from empirical._work import options as check
+from empirical._work.checkpoint import lacks_tensor
 from empirical._work.fitting import Recipe, fit, seeded
 
 _PATCH = 4
@@ -29,7 +30,7 @@ class _Network(nn.Module):
 
     rate: float
     batch_size: int
-    brightest: Tensor
+    brightest: Tensor | None
     centre: Tensor
     spread: Tensor
     down: nn.Module
@@ -40,9 +41,8 @@ class _Network(nn.Module):
         self.shape, flat = tuple(points.shape[1:]), points.flatten(1)
         self.is_image = len(self.shape) > 1 and bool(flat.min() >= 0 and flat.max() <= 1)
         # A sigmoid that spans [0, 1] cannot learn dim images, such as 12 bits stored in 16.
-        self.is_dim = self.is_image and bool(0 < flat.max() < _DIM)
-        if self.is_dim:  # Other networks lack this buffer, as their stored checkpoints do.
-            self.register_buffer("brightest", flat.max())
+        is_dim = self.is_image and 0 < flat.max() < _DIM
+        self.register_buffer("brightest", flat.max() if is_dim else None)
         self.register_buffer("centre", flat.mean(dim=0))
         self.register_buffer("spread", flat.var(dim=0).mean().sqrt().clamp(min=1e-30))
 
@@ -51,7 +51,7 @@ class _Network(nn.Module):
 
     def decode(self, codes: Tensor) -> Tensor:
         if self.is_image:
-            top = self.brightest if self.is_dim else 1
+            top = 1 if self.brightest is None else self.brightest
             points = top * (self.up(codes) + (self.centre / top).logit(0.01)).sigmoid()
         else:
             points = self.centre + self.spread * self.up(codes)
@@ -199,6 +199,9 @@ def train_autoencoder(
                 if is_dense
                 else _Convolutional(points, latent, channels)
             )
+        file = checkpoint_file(out, checkpoint)
+        if file and lacks_tensor(file, "model/brightest"):  # An earlier release began it.
+            network.brightest = None
         epochs = steps / max(source.count // network.batch_size, 1)
         fit(
             network.to(choose_device(device), points.dtype),
@@ -207,7 +210,7 @@ def train_autoencoder(
             Recipe("adam", network.rate, epochs, network.batch_size, anneal=True),
             loss=_squared_error,
             seed=seed,
-            checkpoint=checkpoint_file(out, checkpoint),
+            checkpoint=file,
             executor=executor,
             progress=progress,
         )

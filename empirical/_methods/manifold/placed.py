@@ -22,9 +22,11 @@ _BATCH_ELEMENTS, _LARGEST_BATCH = 2**23, 1024
 # Against the largest coordinate: what single precision, or six printed digits, may lose.
 _ON_MANIFOLD = 1e-5
 _TANGENT_MISMATCH = 0.05
-_POINTS_FOR_MISFIT, _FEWEST_FOR_SPREAD = 32, 8
-# The share of labels that a fitting manifold may lose, and its miss over the points' spread.
-_MOST_LOST, _MOST_MISS = 0.1, 2
+_CHECKED_POINTS, _FEWEST_FOR_SPREAD = 32, 8
+# A manifold that fits changes the prediction at no more than this share of the points.
+_MOST_LOST = 0.1
+# It also lies no further from them than this many times their distance from their mean.
+_MOST_MISS = 2
 _KNOWN_POINTS, _PROJECTIONS = 16, 8
 _WRONG_TANGENTS = (
     "The manifold's project and its tangent spaces disagree, so the normal risks are probably "
@@ -49,6 +51,11 @@ class Placed:
             rows = min(rows, geometry.dim - rows)
         return int(np.clip(_BATCH_ELEMENTS // (geometry.dim * max(rows, 40)), 1, _LARGEST_BATCH))
 
+    @property
+    def first_rows(self) -> np.ndarray:
+        """The positions of the points at which the manifold is checked."""
+        return np.arange(min(self.problem.source.count, self.batch, _CHECKED_POINTS))
+
     def at(self, positions: np.ndarray) -> tuple[torch.Tensor, Spots]:
         """The inputs, and the points of the manifold at which they are measured."""
         inputs = self.geometry.flat(self.problem.source.points(positions))
@@ -58,7 +65,7 @@ class Placed:
         """Warn if the model is often right at an input, and wrong at what stands in for it."""
         if not self.moves_points:
             return
-        problem, rows = self.problem, self._first_rows
+        problem, rows = self.problem, self.first_rows
         feet = problem.classifier.points(self.at(rows)[1].feet.cpu().numpy())
         is_wrong = problem.classifier.predict(feet).cpu().numpy() != problem.labels[rows]
         lost = int((problem.correct[rows] & is_wrong).sum())
@@ -70,19 +77,15 @@ class Placed:
             )
 
     def warn_of_other_units(self) -> None:
-        inputs, spots = self.at(self._first_rows)
+        inputs, spots = self.at(evenly_spaced(self.problem.source.count, len(self.first_rows)))
         miss = float((inputs - spots.feet).norm(dim=1).mean())
         spread = float((inputs - inputs.mean(dim=0)).norm(dim=1).mean())
         if len(inputs) >= _FEWEST_FOR_SPREAD and miss > _MOST_MISS * spread > 0:
             self.problem.warn(
-                f"The first inputs lie about {miss:.3g} from their reconstructions, and only "
+                f"The inputs lie about {miss:.3g} from their reconstructions, and only "
                 f"{spread:.3g} from their mean. The autoencoder may be untrained, or may work in "
                 f"other units. It must take and return points in {self.problem.units}."
             )
-
-    @property
-    def _first_rows(self) -> np.ndarray:
-        return np.arange(min(self.problem.source.count, self.batch, _POINTS_FOR_MISFIT))
 
     def identity(self) -> dict[str, Any]:
         """A manifold is known by some of its points, and a fixed vector's tangent parts there.

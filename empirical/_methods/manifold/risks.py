@@ -38,9 +38,6 @@ from empirical._work.problem import prepare
 from empirical._work.progress import announce
 from empirical._work.runner import Runner
 
-_POINTS_FOR_REACH = 32
-"""The share of the points that may turn wrong on the manifold without a warning."""
-
 
 class Deferred(NamedTuple):
     """A manifold that is costly to make, and so is made once all else is known to be in order."""
@@ -153,8 +150,7 @@ def _describe(
     placed: Placed, settings: dict[str, Any], stored: dict[str, Any] | None
 ) -> dict[str, Any]:
     problem, geometry = placed.problem, placed.geometry
-    first = np.arange(min(problem.source.count, placed.batch, _POINTS_FOR_REACH))
-    origins = placed.at(first)[1]
+    origins = placed.at(placed.first_rows)[1]
     reach = geometry.reach(origins.codes)
     is_bound = isinstance(geometry, LatentGeometry)
     manifest = describe_run(problem, settings | {"manifold": geometry.name}, stored)

@@ -81,7 +81,8 @@ def in_memory(source: Source, name: object, known: Names | None = None) -> tuple
         source = in_order_of(source, known.columns)
     inputs = held_in_memory(source)
     inputs = inputs if inputs.dtype == torch.uint8 else inputs.float()
-    brightest, are_bytes = float(as_floats(inputs.max())), inputs.dtype == torch.uint8
+    brightest = float(as_floats(inputs.max())) if inputs.numel() else 0
+    are_bytes = inputs.dtype == torch.uint8
     if (
         known.brightest is not None
         and are_bytes != known.are_bytes

@@ -13,7 +13,6 @@ from empirical._work.fitting import evaluating
 _WALK_STEPS, _WALK_GROWTH = 11, 1.6
 # Fog of severity 4 in MNIST-C (Mu and Gilmer, 2019).
 _FOG_THICKNESS, _FOG_DECAY, _FOG_MAP = 2.5, 1.5, 256
-_MOST_CHANNELS = 4
 
 
 def pgd(
@@ -72,7 +71,7 @@ def flipped_and_cropped(images: torch.Tensor, margin: int = 4) -> torch.Tensor:
 
 def fogged(images: torch.Tensor) -> torch.Tensor:
     """Blend each image in [0, 1] with a corner of its own fractal cloud."""
-    if images.shape[3] <= _MOST_CHANNELS < images.shape[1]:
+    if images.shape[3] in (1, 3) and images.shape[1] not in (1, 3):
         return fogged(images.movedim(3, 1)).movedim(1, 3).contiguous()
     height, width = images.shape[-2:]
     size = max(_FOG_MAP, 1 << (max(height, width) - 1).bit_length())

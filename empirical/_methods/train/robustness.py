@@ -35,7 +35,7 @@ def accuracies(
     tests[f"PGD, max {attack:g}"] = partial(pgd, model, epsilon=attack, steps=_ATTACK_STEPS)
     tests[f"noise {noise:g}"] = lambda inputs, _: inputs + noise * torch.randn_like(inputs)
     tested = as_floats(examples.first(attacked).inputs)
-    if tested.ndim == 4 and torch.equal(tested, tested.clamp(0, 1)):
+    if tested.ndim == 4 and torch.allclose(tested, tested.clamp(0, 1), atol=1e-3):
         tests["fog"] = lambda inputs, _: fogged(inputs)
     right = {"clean": _is_right(model, examples, lambda inputs, _: inputs)}
     if attacked:
