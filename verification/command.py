@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -46,6 +47,8 @@ def command(
     ] = None,
 ) -> None:
     """Check the papers' statements. Exit with 1 if a verdict differs from the recorded one."""
+    # A shell leaves the ~ in --out=~/runs.
+    out, errata = (path and Path(os.path.expanduser(path)) for path in (out, errata))
     if errata and (ids or only_list):
         _stop("--errata needs every claim checked: leave out the ids and --list.")
     if errata and not errata.parent.is_dir():

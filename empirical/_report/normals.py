@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
@@ -24,24 +25,22 @@ def normal(run: RunLike, index: int | None = None, *, ax: Any = None) -> Figure:
     tokens. The run needs ``normals=True``.
     """
     result = one_run(run)
-    places = [k for k in _places(result) if index in (None, result.table["index"].iloc[k])]
-    if not places:
+    rows = _with_normals(result)
+    if (rows := rows if index is None else rows[rows["index"] == index]).empty:
         raise InputError("There is no normal at that point. Measure it with normals=True.")
     with style():
         figure, axes = canvas(ax, height=3.4)
-        _draw(axes, result, places[0])
+        _draw(axes, result, rows.index[0])
     return figure
 
 
 def normal_blocks(name: str, result: Measurement) -> list[Block]:
-    if not (places := _places(result)):
+    if (rows := _with_normals(result)).empty:
         return []
-    shown = places[: _SHOWN_SENTENCES if result.words else _SHOWN]
-    blocks: list[Block] = [
-        Text(f"{name}: {len(shown)} of the {len(places):,} points with a normal.")
-    ]
-    for place in shown:
-        row = result.table.iloc[place]
+    shown = rows.head(_SHOWN_SENTENCES if result.words else _SHOWN)
+    blocks: list[Block] = [Text(f"{name}: {len(shown)} of the {len(rows):,} points with a normal.")]
+    for place in shown.index:
+        row = shown.loc[place]
         caption = (
             f"Point {row['index']}, from class {result.class_name(row['label'])} to "
             f"{result.class_name(row['rival'])}. The length is {row['normal_length']:.2f} ± "
@@ -56,10 +55,13 @@ def normal_blocks(name: str, result: Measurement) -> list[Block]:
     return blocks
 
 
-def _places(result: Measurement) -> list[int]:
+def _with_normals(result: Measurement) -> pd.DataFrame:
+    """Those rows of the table, each under its place in the array of normals."""
+    table = result.table
     if result.normals is None:
-        return []
-    return np.flatnonzero(result.table["normal_length"].notna()).tolist()
+        return table[:0]
+    places = pd.Index(result._indices or table["index"]).get_indexer(pd.Index(table["index"]))
+    return table.set_axis(places).dropna(subset="normal_length")
 
 
 def _at(result: Any, place: int) -> tuple[np.ndarray, np.ndarray]:

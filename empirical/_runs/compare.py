@@ -235,10 +235,11 @@ def _samples(run: Survey, keys: list[_Key]) -> _Values:
     index = pd.MultiIndex.from_frame(
         run.table[run.table["status"] == Status.OK][["index", "label"]]
     )
+    rows = run._indices.get_indexer(index.get_level_values("index"))
     places = {sigma: k for k, sigma in enumerate(_sigmas(run))}
     return {
         key: pd.DataFrame(
-            {name: each[:, places[key[1]]] for name, each in run._samples.items()}, index
+            {name: each[rows, places[key[1]]] for name, each in run._samples.items()}, index
         )
         for key in keys
     }

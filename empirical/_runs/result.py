@@ -81,6 +81,8 @@ class Measurement(RunResult):
     """The standard error of each of its coordinates."""
     words: list[list[str]] | None = field(default=None, repr=False)
     """If the normals are of sentences, the tokens of each."""
+    _indices: tuple[int, ...] = field(default=(), repr=False)
+    """The points in the order of those three, since the user may sort or filter the table."""
 
     @classmethod
     def of(cls, rows: pd.DataFrame, manifest: dict[str, Any], pictures: dict[str, Any]) -> Self:
@@ -92,9 +94,8 @@ class Measurement(RunResult):
             for place in np.flatnonzero(rows[name].notna()):
                 array[place].flat = rows[name].iloc[place]
         words = [list(each) for each in rows["words"].dropna()] or None
-        return cls(
-            rows.drop(columns=NORMAL_ARRAYS), manifest, pictures, arrays[0], arrays[1], words
-        )
+        table, indices = rows.drop(columns=NORMAL_ARRAYS), tuple(rows["index"].tolist())
+        return cls(table, manifest, pictures, arrays[0], arrays[1], words, indices)
 
     def summary(self) -> str:
         """The findings in words."""

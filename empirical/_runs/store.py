@@ -24,7 +24,7 @@ from empirical._runs.schema import (
 )
 from empirical._runs.survey import Certificates, Survey
 from empirical._store.files import reading_stored
-from empirical._store.folder import MANIFEST, Folder, read_any_manifest, read_table
+from empirical._store.folder import MANIFEST, Folder, read_any_manifest
 from empirical._store.identity import both_differ, check_same
 
 FORMAT_VERSION = 1
@@ -62,10 +62,18 @@ class RunFolder(Folder):
         # Parts first: a writer that merges meanwhile moves their rows to the file read last.
         for file in [*self._parts(), self._file(_ROWS)]:
             with reading_stored(file), suppress(FileNotFoundError):
-                rows = read_table(file)
+                rows = pd.read_parquet(file)
+                if lacking := [k for k in (*self.form.key, "status", "digest") if k not in rows]:
+                    raise InputError(
+                        f"{file} lacks the column {lacking[0]!r}, so another program has changed "
+                        "it. Restore the file, or move it away and measure its points again."
+                    )
                 tables.append(upgraded(rows) if self.form is RUN else rows)
         rows = pd.concat([table for table in tables if len(table)] or tables)
-        return rows.drop_duplicates(self.form.key).sort_values(self.form.key, ignore_index=True)
+        # A part that came from elsewhere must not replace rows that were finished here.
+        return rows.drop_duplicates(self.form.key, keep="last").sort_values(
+            self.form.key, ignore_index=True
+        )
 
     def append(self, rows: list[dict[str, Any]]) -> None:
         self.save(f"{_PARTS}/{uuid.uuid4().hex}", as_table(rows, self._columns))
@@ -83,10 +91,10 @@ class RunFolder(Folder):
         return self.load(PICTURES) if self.has(PICTURES) else {}
 
     def _parts(self) -> list[Path]:
-        try:
-            return sorted((self.path / _PARTS).glob("*.parquet"))
-        except FileNotFoundError:
-            return []
+        """Hidden files are not ours: macOS, for example, puts ._NAME beside a file."""
+        with reading_stored(parts := self.path / _PARTS), suppress(FileNotFoundError):
+            return sorted(file for file in parts.iterdir() if file.match("[!.]*.parquet"))
+        return []
 
 
 def check_same_run(

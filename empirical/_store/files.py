@@ -82,6 +82,10 @@ def reading_stored(
 ) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
+    except PermissionError as error:
+        raise InputError(f"You may not read {file}. Change its permissions.") from error
     except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error, also) as error:
         raise InputError(f"{file} is damaged ({brief(error)}). {remedy}.") from error
 

@@ -20,7 +20,9 @@ MANIFEST = "manifest.json"
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str], format_name: str, version: int) -> None:
-        self.path, self.format_name, self.version = user_path(path), format_name, version
+        # A model may change the working directory, and Arrow takes a name with a colon for a URL.
+        self.path = user_path(path).absolute()
+        self.format_name, self.version = format_name, version
 
     def read_manifest(self) -> dict[str, Any] | None:
         """None if there is none yet."""
@@ -56,7 +58,7 @@ class Folder:
         """A dict of arrays if the name ends in .npz, and otherwise a table."""
         with reading_stored(file := self._file(name)):
             if file.suffix != ".npz":
-                return read_table(file)
+                return pd.read_parquet(file)
             with file.open("rb") as stream:
                 return dict(np.load(stream, allow_pickle=False))
 
@@ -76,17 +78,12 @@ class Folder:
         return self.path / (name if name.endswith(".npz") else f"{name}.parquet")
 
 
-def read_table(file: Path) -> pd.DataFrame:
-    """Arrow would take a relative path with a colon for a URL."""
-    return pd.read_parquet(file.absolute())
-
-
 def read_any_manifest(folder: str | os.PathLike[str]) -> dict[str, Any] | None:
     """The manifest of any of heattheory's folders."""
     file = user_path(folder) / MANIFEST
-    if not file.is_file():
-        return None
     with reading_stored(file, "Restore it"):
+        if not file.is_file():
+            return None
         manifest = json.loads(file.read_text(encoding="utf-8"))
     if not isinstance(manifest, dict) or not str(manifest.get("format")).startswith("heattheory-"):
         raise InputError(f"{file} belongs to another program. Choose another folder.")

@@ -1,6 +1,7 @@
 """Minibatch training that can be stopped and resumed without changing the result."""
 
 import math
+import pickle
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -172,7 +173,7 @@ def fit(
         remote = Remote(executor, trainer, trainer.device) if is_remote else None
         while left := trainer.left:
             if remote:
-                trainer.load(*remote.results([trainer.state()]))
+                trainer.load(pickle.loads(*remote.results([pickle.dumps(trainer.state())])))
                 advance(left - trainer.left)
             else:
                 trainer.train_awhile(advance)
@@ -214,10 +215,11 @@ class _Trainer:
         self.load(self.state())  # This takes the optimiser's moments along.
         return self
 
-    def __call__(self, state: Tensors) -> Tensors:
-        self.load(state)
+    def __call__(self, state: bytes) -> bytes:
+        """The states are pickled, since a process pool would open a file for each tensor."""
+        self.load(pickle.loads(state))
         self.train_awhile(lambda _count: None)
-        return self.state()
+        return pickle.dumps(self.state())
 
     def state(self) -> Tensors:
         tensors = {f"model/{name}": value for name, value in self.model.state_dict().items()}

@@ -1,5 +1,6 @@
 """``heattheory figures``."""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -50,6 +51,7 @@ def command(
             raise typer.BadParameter(
                 f"there is no figure {name!r}; choose from {', '.join(FIGURES)}"
             )
+    out = Path(os.path.expanduser(out))  # A shell leaves the ~ in --out=~/figures.
     try:
         out.mkdir(parents=True, exist_ok=True)
         for name in names or FIGURES:

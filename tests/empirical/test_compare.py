@@ -440,3 +440,16 @@ def test_runs_that_differ_in_their_steps_or_bounds_say_so(run):
     assert "so it is more robust" not in empirical.compare([run, bounded]).summary()
     free = empirical.measure(plane(1), output="logits", **given)
     assert "so it is more robust" in empirical.compare([run, free]).summary()
+
+
+def test_sorting_a_survey_s_table_changes_no_comparison():
+    points = np.random.default_rng(0).random((200, 2))
+    whole, part = (
+        empirical.survey(lambda x: 1.2 - x[:, 0], points[:count], sigma=1, output="logits")
+        for count in (200, 100)
+    )
+    expected = empirical.compare([whole, part]).table
+    whole.table.sort_values("margin", inplace=True)
+    found = empirical.compare([whole, part]).table
+    assert found["ratio"].notna().any()
+    np.testing.assert_allclose(found["ratio"], expected["ratio"])

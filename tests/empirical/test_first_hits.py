@@ -184,3 +184,16 @@ def test_the_flat_value_on_a_short_walk_is_that_of_a_count(steps, level):
     psi = (walks.max(axis=1) >= level * steps**0.5).mean()
     found = walk_share(level, steps) * 2 * special.ndtr(-level)
     assert found == pytest.approx(psi, abs=4.5 * (psi / len(walks)) ** 0.5 + 0.005 * psi)
+
+
+def test_a_plot_has_the_point_s_own_normal_after_the_table_is_sorted():
+    def bars():
+        return [bar.get_width() for bar in empirical.plots.normal(run, 0).axes[0].patches]
+
+    run = empirical.measure(
+        lambda x: 2 - x.amax(dim=1), np.eye(2), output="logits", radius=1, rtol=0.3, normals=True
+    )
+    expected = bars()
+    run.table.sort_values("index", ascending=False, inplace=True)
+    assert bars() == expected
+    assert max(expected) == pytest.approx(run.normals[0].max())

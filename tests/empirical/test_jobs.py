@@ -447,3 +447,13 @@ def test_command_joins_a_scheduler(client, plane_files, measure_files):
 def test_each_worker_gets_its_own_gpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     assert [w["env"]["CUDA_VISIBLE_DEVICES"] for w in local_workers(2, gpus=2)] == ["3", "5"]
+
+
+def test_a_training_sends_a_process_pool_no_tensors_of_its_own():
+    """Each would take a file descriptor, and a deep network has more than a process may open."""
+    with (
+        ThreadPoolExecutor(1) as pool,
+        mock.patch.object(pool, "submit", wraps=pool.submit) as sent,
+    ):
+        empirical.train(nn.Linear(2, 2), torch.eye(2), [0, 1], epochs=1, executor=pool)
+    assert {type(each) for each in sent.call_args.args[1:]} == {str, bytes}

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -133,3 +134,43 @@ def test_an_earlier_bound_for_a_file_without_its_architecture_is_doubted(tmp_pat
     del manifest["result"]["digest"]
     file.write_text(json.dumps(manifest))
     assert is_doubted()
+
+
+def certified(count=3, model=None, sigma=0.5, out="run"):
+    return empirical.certify(model or network(), POINTS[:count], sigma=sigma, samples=200, out=out)
+
+
+def test_a_folder_stays_where_it_is_when_the_model_changes_the_directory(tmp_path):
+    plain, elsewhere = network(), tmp_path / "elsewhere"
+
+    def model(x):
+        if (tmp_path / "run/manifest.json").exists():
+            os.chdir(elsewhere)
+        return plain(x)
+
+    elsewhere.mkdir()
+    certified(model=model)
+    assert empirical.load_run(tmp_path / "run").complete
+    assert not os.listdir(elsewhere)
+
+
+def test_stray_parts_change_no_finished_row(tmp_path):
+    expected = certified().table
+    certified(sigma=0.1, out="other")
+    os.mkdir("run/parts")
+    shutil.copy("other/rows.parquet", "run/parts/stray.parquet")
+    (tmp_path / "run/parts/._stray.parquet").write_text("from macOS")
+    pd.testing.assert_frame_equal(empirical.load_run("run").table, expected)
+
+
+def test_rows_that_were_saved_again_without_their_digests_are_refused():
+    certified().table.to_parquet("run/rows.parquet")
+    with pytest.raises(InputError, match=r"lacks the column 'digest'.*points again.$"):
+        empirical.load_run("run")
+
+
+def test_a_file_that_may_not_be_read_is_not_called_damaged(monkeypatch):
+    certified()
+    monkeypatch.setattr(pd, "read_parquet", mock.Mock(side_effect=PermissionError))
+    with pytest.raises(InputError, match="Change its permissions"):
+        empirical.load_run("run")

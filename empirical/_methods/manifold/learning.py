@@ -150,7 +150,7 @@ def _squared_error(network: Any, points: Tensor, _targets: Tensor) -> Tensor:
 def checkpoint_file(out: Any, checkpoint: Any) -> Path | None:
     if out is not None and checkpoint is not None:
         raise InputError("out and checkpoint are two names for the same file. Pass one.")
-    return user_path(out or checkpoint) if out or checkpoint else None
+    return user_path(out or checkpoint).absolute() if out or checkpoint else None
 
 
 def train_autoencoder(

@@ -81,7 +81,7 @@ def train(
     >>> result.accuracy(points, labels, attacked=0)["accuracy"].tolist()
     [1.0]
     """
-    file = None if out is None else _checked_file(user_path(out))
+    file = None if out is None else _checked_file(user_path(out).absolute())
     seed = check.whole("seed", seed, 0, 2**32)
     network = trainable_copy(network_for(model, seed), choose_device(device))
     protocol = protocol_for(network)
