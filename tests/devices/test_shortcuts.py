@@ -167,12 +167,6 @@ def test_onnx_runtime_in_a_run_and_on_workers(prefer, tmp_path):
             pd.testing.assert_series_equal(run.table["psi"], expected["psi"], rtol=0.05)
 
 
-def test_onnx_runtime_in_small_batches(prefer):
-    pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-    prefer(lambda forward: forward.most_rows == 4)
-    assert taken(Network(), "cpu")[0] == "ONNX Runtime, in small batches"
-
-
 @pytest.fixture
 def compilable(device):
     return device if device.type == "cuda" else torch.device("cpu")

@@ -34,8 +34,6 @@ COMPILED_RUN = {"cuda": 1e16}
 # A smaller gain may be noise, and then two runs would choose differently.
 _LEAST_GAIN = 1.05
 _TIMINGS = 5
-# So few inputs can keep a convolutional network's layers in the cache of one core.
-_SMALL_BATCH = 4
 # Levels of noise at which the scores must stand, in units of the points' spread.
 _LEVELS = np.array([0.0, 0.1, 1.0, 10.0])
 _NORMS = {
@@ -156,9 +154,6 @@ def _shortcuts(
         yield "batch norms folded by tracing", partial(_folded, forward, pairs, example.device)
     if example.device.type == "cpu":
         yield "ONNX Runtime", partial(_in_onnx_runtime, forward, example)
-        if len(example) > _SMALL_BATCH:
-            few = example[:_SMALL_BATCH]
-            yield "ONNX Runtime, in small batches", partial(_in_onnx_runtime, forward, few)
     else:  # Without TF32, a GPU may be faster with the channels first.
         layout = torch.contiguous_format
         yield "channels first again", partial(_folded, forward, pairs, example.device, layout)
