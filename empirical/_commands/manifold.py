@@ -208,7 +208,7 @@ def _training_points(flags: InputFlags, model: Any) -> Source:
 
 
 def _training_split(flags: InputFlags, model: Any) -> Source:
-    """The data themselves, if they have no such split."""
+    """The training split of DATA, or the data that are measured if there is no such split."""
     with suppress(InputError):
         return replace(flags, split="train").read(model)
     with suppress(InputError):  # The labels that were named may be those of the test split.

@@ -17,6 +17,7 @@ from empirical._errors import InputError, warn
 from empirical._methods.compress.bound import Terms, bound_for, terms_for
 from empirical._methods.compress.compressor import Amount, CompressedModel, Compressor, from_bytes
 from empirical._methods.compress.options import CompressOptions, WalkOptions
+from empirical._methods.compress.second_model import classifier_for
 from empirical._methods.compress.setting import Setting
 from empirical._methods.compress.sweep import Sweep
 from empirical._report.compression import as_text, save_sweep
@@ -187,6 +188,6 @@ def _bound(
 ) -> pd.DataFrame:
     if terms.size_term >= 1:
         options = replace(options, walks=options.walks or _WALKS_WHEN_VACUOUS)
-    result = bound_for(setting, setting.adapt(small.model, is_copy=True), terms, options)
+    result = bound_for(setting, classifier_for(setting, small.model, is_copy=True), terms, options)
     folder.save("eta", result.eta.table)
     return result.table

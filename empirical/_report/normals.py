@@ -12,7 +12,7 @@ from empirical._report.blocks import Block, Plot, Text, Words
 from empirical._report.canvas import canvas, name_rows
 from empirical._runs.naming import RunLike, one_run
 from empirical._runs.pictures import image_axes
-from empirical._runs.result import Measurement
+from empirical._runs.result import Measurement, array_places
 from heattheory.figures.style import BLUE, style
 
 _MOST_BARS, _SHOWN, _SHOWN_SENTENCES = 15, 6, 20
@@ -56,12 +56,11 @@ def normal_blocks(name: str, result: Measurement) -> list[Block]:
 
 
 def _with_normals(result: Measurement) -> pd.DataFrame:
-    """Those rows of the table, each under its place in the array of normals."""
+    """The rows that have a normal, labelled by their places in ``result.normals``."""
     table = result.table
     if result.normals is None:
         return table[:0]
-    places = pd.Index(result._indices or table["index"]).get_indexer(pd.Index(table["index"]))
-    return table.set_axis(places).dropna(subset="normal_length")
+    return table.set_axis(array_places(result._indices, table)).dropna(subset="normal_length")
 
 
 def _at(result: Any, place: int) -> tuple[np.ndarray, np.ndarray]:

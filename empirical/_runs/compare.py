@@ -20,7 +20,7 @@ from empirical._runs.comparison import (
 )
 from empirical._runs.markup import as_latex, as_markdown
 from empirical._runs.naming import any_run, with_names
-from empirical._runs.result import Measurement
+from empirical._runs.result import Measurement, array_places
 from empirical._runs.schema import AT_EACH_POINT
 from empirical._runs.status import Status
 from empirical._runs.summary import Estimate, target_caveat, target_of
@@ -232,10 +232,8 @@ def _logarithms(run: Measurement, keys: list[_Key]) -> _Values:
 
 
 def _samples(run: Survey, keys: list[_Key]) -> _Values:
-    index = pd.MultiIndex.from_frame(
-        run.table[run.table["status"] == Status.OK][["index", "label"]]
-    )
-    rows = run._indices.get_indexer(index.get_level_values("index"))
+    ok = run.table[run.table["status"] == Status.OK]
+    index, rows = pd.MultiIndex.from_frame(ok[["index", "label"]]), array_places(run._indices, ok)
     places = {sigma: k for k, sigma in enumerate(_sigmas(run))}
     return {
         key: pd.DataFrame(

@@ -82,7 +82,7 @@ class Measurement(RunResult):
     words: list[list[str]] | None = field(default=None, repr=False)
     """If the normals are of sentences, the tokens of each."""
     _indices: tuple[int, ...] = field(default=(), repr=False)
-    """The points in the order of those three, since the user may sort or filter the table."""
+    """The index of the point for each entry of ``normals``, ``normal_errors`` and ``words``."""
 
     @classmethod
     def of(cls, rows: pd.DataFrame, manifest: dict[str, Any], pictures: dict[str, Any]) -> Self:
@@ -110,6 +110,20 @@ class HittingProbabilities:
     """One row for each point and time. Where ψ is below ``atol``, ``psi_upper`` bounds it."""
     notes: tuple[str, ...] = ()
     """What was inferred about the model and the data."""
+
+
+def array_places(indices: tuple[int, ...], rows: pd.DataFrame) -> np.ndarray:
+    """Where each row lies in a result's arrays, which hold the points with these indices.
+
+    The user may have sorted or filtered the table.
+    """
+    places = pd.Index(indices or rows["index"]).get_indexer(pd.Index(rows["index"]))
+    if (places < 0).any():
+        raise InputError(
+            "The table's 'index' or 'status' column has been changed, so its rows no longer match "
+            "the rest of the result. Change a copy of the table instead."
+        )
+    return places
 
 
 def _is_in_run(file: Path) -> bool:

@@ -60,8 +60,8 @@ class Survey(_Curves):
 
     _samples: dict[str, np.ndarray] = field(repr=False)
     """Unbiased samples of ψ and of γ, with a row for each ok point and a column for each σ."""
-    _indices: pd.Index = field(repr=False)
-    """Of those points, since the user may sort or filter the table."""
+    _indices: tuple[int, ...] = field(default=(), repr=False)
+    """The index of the point for each row of the samples."""
 
     @classmethod
     def of(cls, rows: pd.DataFrame, manifest: dict[str, Any]) -> Self:
@@ -81,7 +81,7 @@ class Survey(_Curves):
                 curve[f"{name}_high"] = high.clip(upper=1)
             curve["psi_over_2gamma_low"] = curve["psi_low"] / (2 * curve["gamma_high"])
             curve["psi_over_2gamma_high"] = curve["psi_high"] / (2 * curve["gamma_low"])
-        return cls(rows, curve, manifest, samples, pd.Index(rows["index"][is_ok]))
+        return cls(rows, curve, manifest, samples, tuple(rows["index"][is_ok].tolist()))
 
     def summary(self) -> str:
         """The curves, and what they mean."""

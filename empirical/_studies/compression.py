@@ -15,6 +15,7 @@ from empirical._methods.compress.bound import HeatBound, heat_bound
 from empirical._methods.compress.compressor import CompressedModel, Compressor
 from empirical._methods.compress.network import compress, load_compressed
 from empirical._methods.compress.options import SENSITIVITY_KEY, CompressOptions, WalkOptions
+from empirical._methods.compress.second_model import classifier_for
 from empirical._methods.compress.sensitivity import Sampling, sensitivity_of
 from empirical._methods.compress.setting import Setting
 from empirical._methods.compress.sweep import Sweep
@@ -105,7 +106,10 @@ def _bound(study: Study, findings: Findings, train: Examples, test: Examples) ->
 
     def on_test_set() -> pd.DataFrame:
         setting, time = _setting(study, original, test), bound["time"].iloc[0]
-        both = {"original": setting.problem.classifier, "compressed": setting.adapt(small.model)}
+        both = {
+            "original": setting.problem.classifier,
+            "compressed": classifier_for(setting, small.model),
+        }
         rows = []
         # The finer walk shows how much heat the bound's walk misses.
         for name, count in (("original", steps), ("compressed", steps), ("compressed", 8 * steps)):

@@ -453,3 +453,6 @@ def test_sorting_a_survey_s_table_changes_no_comparison():
     found = empirical.compare([whole, part]).table
     assert found["ratio"].notna().any()
     np.testing.assert_allclose(found["ratio"], expected["ratio"])
+    whole.table["index"] += 1
+    with pytest.raises(empirical.InputError, match="no longer match"):
+        empirical.compare([whole, part])

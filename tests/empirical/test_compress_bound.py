@@ -17,6 +17,7 @@ from empirical._inputs.data.source import from_array
 from empirical._inputs.model.held import needed_arrays
 from empirical._methods.compress.bound import Terms, bound_columns
 from empirical._methods.compress.eta import heat_curve
+from empirical._methods.compress.second_model import classifier_for
 from empirical._methods.compress.setting import Setting
 from empirical._methods.compress.thinning import sparsified
 from empirical._methods.compress.walks import walk_points
@@ -49,7 +50,7 @@ def test_the_bound_holds_over_resamples_of_a_problem_that_is_overfitted():
     dim, samples, time = 100, 200, 0.04
     rng, centre = np.random.default_rng(0), np.full(dim, 0.02)
     setting = Setting(prepare(nn.Linear(dim, 1), np.zeros((samples, dim), np.float32), None, {}))
-    pair = [setting.problem.classifier, setting.adapt(nn.Linear(dim, 1))]
+    pair = [setting.problem.classifier, classifier_for(setting, nn.Linear(dim, 1))]
     terms, rows = Terms(samples, dim, 0, 0.05), []
     for number in range(RESAMPLES):
         signs = rng.choice([-1, 1], samples)

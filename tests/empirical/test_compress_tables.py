@@ -107,6 +107,28 @@ def test_a_weak_second_model_s_positions_are_not_read_as_names(names, abstains):
     assert eta.curve["psi_other"][0] == pytest.approx(np.mean(weak(points) != positions))
 
 
+@pytest.mark.filterwarnings("error:The second model")
+@pytest.mark.parametrize(
+    ("names", "answers"),
+    [
+        ([1, 2, 3], [1, 2, 3, 99]),
+        ([-1.0, 0.0, 1.0], [-1.0, 0.0, 1.0, 9.0]),
+        ([-1, 0, 1], [0, 1, 2, -1]),
+        (["a", "b", "c"], [0, 1, 2, -2]),
+    ],
+)
+def test_a_rare_abstention_does_not_change_how_the_other_labels_are_read(names, answers):
+    points, positions = TABLE.to_numpy(), np.digitize(TABLE["u"], [-0.5, 0.5])
+    model = LogisticRegression().fit(points, labels := np.array(names)[positions])
+
+    def abstaining(x):
+        x = np.asarray(x)
+        return np.array(answers)[np.where(x[:, 1] > 2, 3, np.digitize(x[:, 0], [-0.5, 0.5]))]
+
+    eta = empirical.compression_eta(model, abstaining, points, labels, time=1e-12)
+    assert eta.curve["psi_other"][0] == pytest.approx(np.mean(TABLE["v"] > 2))
+
+
 def test_labels_that_could_be_names_or_positions_get_a_warning():
     points, labels = TABLE.to_numpy(), np.arange(300) % 3 + 1
     model = LogisticRegression().fit(points, labels)

@@ -42,7 +42,7 @@ def private_copy(
         for value in vars(part).values()
         if isinstance(value, torch.Tensor) and not value.is_leaf
     }
-    for buffer in filter(nn.parameter.is_lazy, module.buffers()):  # It refuses these too.
+    for buffer in filter(nn.parameter.is_lazy, module.buffers()):  # deepcopy refuses these too.
         memo[id(buffer)] = nn.UninitializedBuffer().to(buffer.dtype)
     try:
         clone = copy.deepcopy(module, memo)

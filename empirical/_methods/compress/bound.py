@@ -36,6 +36,7 @@ from empirical._inputs.model.weight_use import parameters_read
 from empirical._methods.compress.compressor import CompressedModel, from_bytes
 from empirical._methods.compress.eta import Eta, eta_from
 from empirical._methods.compress.options import BOUND_KEY, WalkOptions
+from empirical._methods.compress.second_model import classifier_for, second_identity, second_model
 from empirical._methods.compress.setting import Setting
 from empirical._methods.compress.walks import walk_points, warm_time
 from empirical._runs.compression import bound_text
@@ -145,12 +146,14 @@ def heat_bound(
     size = compressed if bits is None else check.whole("bits", bits, 0, 2**50)
     if isinstance(compressed, CompressedModel):  # Its module may have been trained since.
         compressed = from_bytes(compressed.data, compressed.model, "The compressed model").model
-        small = setting.adapt(compressed)
+        small = classifier_for(setting, compressed)
         setting.check_weights(small)
     else:
-        small = setting.second_model(compressed)
-    settings = asdict(options) | {"fixed": setting.fixed or None}
-    with setting.kept_in(out, "bound", settings, partial(setting.identity, compressed, small)):
+        small = second_model(setting, compressed)
+    settings = asdict(options) | {"fixed_columns": setting.fixed or None}
+    with setting.kept_in(
+        out, "bound", settings, partial(second_identity, setting, compressed, small)
+    ):
         return bound_for(setting, small, terms_for(setting, size, options), options)
 
 

@@ -16,6 +16,7 @@ from empirical._engine.keys import point_keys
 from empirical._engine.precision import refuse_coarse_floats
 from empirical._errors import InputError
 from empirical._methods.compress.options import ETA_KEY, WalkOptions
+from empirical._methods.compress.second_model import second_identity, second_model
 from empirical._methods.compress.setting import Setting
 from empirical._methods.compress.walks import walk_points
 from empirical._work import options as check
@@ -100,13 +101,13 @@ def compression_eta(
     steps, key = options.steps, point_keys(options.seed, [ETA_KEY])
     setting = Setting(prepare(model, inputs, labels, calling), executor, progress)
     paths = check.whole("paths", paths, 1, max(_MOST_WALKS // setting.count, 1))
-    pair = [setting.problem.classifier, setting.second_model(other)]
+    pair = [setting.problem.classifier, second_model(setting, other)]
     for _, cohort in cohorts_at(setting.problem, evenly_spaced(setting.count, _CHECKED_POINTS)):
         owners = np.arange(len(cohort.origins))
         if refused := refuse_coarse_floats(cohort, owners, np.full(len(owners), last**0.5))[0]:
             raise InputError(f"The time is too short: {next(iter(refused.values()))['reason']}.")
-    identity = partial(setting.identity, other, pair[1])
-    settings = asdict(options) | {"paths": paths, "fixed": setting.fixed or None}
+    identity = partial(second_identity, setting, other, pair[1])
+    settings = asdict(options) | {"paths": paths, "fixed_columns": setting.fixed or None}
     with setting.kept_in(out, "eta", settings, identity):
         hits = walk_points(setting, pair, setting.count * paths, last, steps, key, kept=True)
     eta = eta_from(hits, last, steps, options.failure, int(np.ceil(steps * first / last - 1e-9)))

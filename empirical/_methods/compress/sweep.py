@@ -14,6 +14,7 @@ from empirical._inputs.model.classifier import Classifier
 from empirical._methods.compress.compressor import Compressor, TooSmallError
 from empirical._methods.compress.eta import Pairs
 from empirical._methods.compress.options import PILOT_KEY, SWEEP_KEY, WalkOptions
+from empirical._methods.compress.second_model import classifier_for
 from empirical._methods.compress.walks import walk_points, warm_time
 
 Step = Callable[[str, Callable[[], pd.DataFrame]], pd.DataFrame]
@@ -53,7 +54,7 @@ class Sweep:
 
     def _row(self, method: str, amount: int) -> dict[str, Any]:
         small = self.compressor.compress(method, amount, fine_tuned=False)
-        classifier = self.compressor.setting.adapt(small.model, is_copy=True)
+        classifier = classifier_for(self.compressor.setting, small.model, is_copy=True)
         own = self._walk(classifier, self.walks, self.options.steps)
         hits = np.concatenate([self._original_hits, own])
         mean, worst = (

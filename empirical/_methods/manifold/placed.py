@@ -80,7 +80,9 @@ class Placed:
         inputs, spots = self.at(evenly_spaced(self.problem.source.count, len(self.first_rows)))
         miss = float((inputs - spots.feet).norm(dim=1).mean())
         spread = float((inputs - inputs.mean(dim=0)).norm(dim=1).mean())
-        if len(inputs) >= _FEWEST_FOR_SPREAD and miss > _MOST_MISS * spread > 0:
+        # Points that lie close together have a small spread, but other units also change the size.
+        is_far = miss > max(_MOST_MISS * spread, float(inputs.norm(dim=1).mean()) / 2)
+        if is_far and len(inputs) >= _FEWEST_FOR_SPREAD:
             self.problem.warn(
                 f"The inputs lie about {miss:.3g} from their reconstructions, and only "
                 f"{spread:.3g} from their mean. The autoencoder may be untrained, or may work in "
