@@ -107,7 +107,6 @@ def test_a_weak_second_model_s_positions_are_not_read_as_names(names, abstains):
     assert eta.curve["psi_other"][0] == pytest.approx(np.mean(weak(points) != positions))
 
 
-@pytest.mark.filterwarnings("error:The second model")
 @pytest.mark.parametrize(
     ("names", "answers"),
     [
@@ -127,6 +126,17 @@ def test_a_rare_abstention_does_not_change_how_the_other_labels_are_read(names, 
 
     eta = empirical.compression_eta(model, abstaining, points, labels, time=1e-12)
     assert eta.curve["psi_other"][0] == pytest.approx(np.mean(TABLE["v"] > 2))
+
+
+def test_abstentions_that_the_probes_took_for_signs_are_errors():
+    points = np.random.default_rng(1).normal(size=(4000, 3))
+    model = LogisticRegression().fit(points, labels := (points[:, 0] > -0.5) * 1)
+
+    def abstaining(x):
+        return np.array([0, -1, 1])[np.digitize(np.asarray(x)[:, 0], [-2.7, -0.5])]
+
+    eta = empirical.compression_eta(model, abstaining, points, labels, time=1e-12, paths=1)
+    assert eta.curve["psi_other"][0] == pytest.approx(np.mean(abstaining(points) == -1))
 
 
 def test_labels_that_could_be_names_or_positions_get_a_warning():

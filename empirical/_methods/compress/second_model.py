@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,17 @@ from empirical._inputs.model.calling import ShapeMismatchError
 from empirical._inputs.model.classifier import Classifier
 from empirical._inputs.model.fitted import fitted_columns, known_columns, owner_of
 from empirical._inputs.model.foreign import Decoder, is_estimator
+from empirical._inputs.model.outputs import Convention, label_names
 from empirical._methods.compress.setting import Setting
 from empirical._work.fingerprint import identity_of
+from empirical._work.first_pass import CHUNK_ELEMENTS
 
 # A second model whose accuracy is lower by this much has probably been given the wrong inputs.
 _MOST_DROP, _FEWEST_COMPARED, _MOST_COMPARED = 0.25, 20, 128
-# A reading of its labels is beyond doubt if it explains this much more of them than any other.
-_CLEAR_LEAD = 0.05
 
 
 def second_model(setting: Setting, other: Any) -> Classifier:
-    """`classifier_for` for any model of the user's, which need not take what the first one does."""
+    """Adapt a user's own model, hold its categories fixed, and warn if it is much less accurate."""
     classifier = classifier_for(setting, other)
     _hold_categories(setting, other)
     first, second = map(partial(_share_right, setting), (setting.problem.classifier, classifier))
@@ -73,9 +74,10 @@ def classifier_for(setting: Setting, other: Any, *, is_copy: bool = False) -> Cl
             "The first model's one output is read as {}, and the second's as {}. If they are "
             "of one kind, state it with output=.".format(*kinds)
         )
-    if classifier.convention.output == "labels" and names and not adapted.classes:
-        return _reading_labels(setting, classifier, names)
-    if classifier.convention.names:
+    count = len(names) if names else own.convention.class_count
+    if classifier.convention.output == "labels" and count and not adapted.classes:
+        classifier.convention = _label_convention(setting, classifier, count)
+    elif classifier.convention.names:
         classifier.convention = replace(classifier.convention, names=tuple(names or ()))
     return classifier
 
@@ -102,38 +104,39 @@ def _hold_categories(setting: Setting, other: Any) -> None:
         problem.notes += (note_on_fixed(found.values()),)
 
 
-def _reading_labels(setting: Setting, classifier: Classifier, classes: list[str]) -> Classifier:
-    """Labels such as 1 and 2 may be the names of the classes, or their positions.
+def _label_convention(setting: Setting, classifier: Classifier, count: int) -> Convention:
+    """How to read a model that returns only labels, where there are ``count`` classes.
 
-    The reading is the one under which most of the model's answers are classes. The data's labels
+    Labels such as 1 and 2 may be the names of the classes or their positions, and any other value
+    is an abstention. The reading with the fewest kinds of abstention is taken. The data's labels
     have no say, since they would choose the reading that flatters the model.
     """
-    own, points = classifier.convention, setting.points(_compared_rows(setting))
-    as_named = [tuple(classes), tuple(re.sub(r"(?<=\d)\.0$", "", name) for name in classes)]
-    positions = tuple(map(str, range(len(classes))))
-    # The first of equally good readings is taken. Without names, labels are positions or signs.
-    choices = [*as_named, positions] if own.names else [(), *as_named]
-    readings = [replace(classifier, convention=replace(own, names=each)) for each in choices]
-    answers = np.array([each.predict(points).cpu().numpy() for each in readings])
-    are_classes = (answers >= 0) & (answers < len(classes))
-    shares = are_classes.mean(axis=1)
-    best = int(shares.argmax())
-    differ = ((answers != answers[best]) & are_classes & are_classes[best]).any(axis=1)
-    if (differ & (shares > shares[best] - _CLEAR_LEAD)).any():
+    rows = evenly_spaced(setting.count, max(CHUNK_ELEMENTS // setting.problem.dim, _MOST_COMPARED))
+    answers = classifier.raw_scores(setting.points(rows))
+    values, firsts, counts = np.unique(label_names(answers), return_index=True, return_counts=True)
+    own, classes = classifier.convention, setting.problem.classes or []
+    may_be_signs = count == 2 and "-1" in values and "0" not in values
+    # The probes suggested `own`, which comes first so that it wins a tie.
+    readings = [] if own.names else [replace(own, are_signs=own.are_signs and may_be_signs)]
+    orders = [classes, [re.sub(r"(?<=\d)\.0$", "", name) for name in classes], range(count)]
+    orders += [(-1, 1)] * may_be_signs
+    readings += [replace(own, names=tuple(map(str, each))) for each in orders if each]
+    found = np.array([each.labels(answers[firsts]).cpu().numpy() for each in readings])
+    abstains = (found < 0) | (found >= count)
+    found[abstains], kinds = -1, abstains.sum(axis=1)
+    best = np.lexsort((abstains @ counts, kinds))[0]
+    if (found[kinds == kinds[best]] != found[best]).any():
+        meanings = (f"{v} as class {k}" for v, k in zip(values, found[best], strict=True) if k >= 0)
         setting.problem.warn(
-            "The second model's labels could be the names of the classes or their positions. "
-            f"They are read as {'names' if choices[best] in as_named else 'positions'}. To settle "
-            "it, make the model return a score for each class."
+            "The second model's labels could be the names of the classes or their positions. With "
+            f"the classes counted from 0, we read {', '.join(islice(meanings, 4))}. To settle it, "
+            "make the model return a score for each class."
         )
     return readings[best]
 
 
-def _compared_rows(setting: Setting) -> np.ndarray:
-    return evenly_spaced(setting.count, _MOST_COMPARED)
-
-
 def _share_right(setting: Setting, classifier: Classifier) -> float:
-    rows = _compared_rows(setting)
+    rows = evenly_spaced(setting.count, _MOST_COMPARED)
     predicted = classifier.predict(setting.points(rows)).cpu().numpy()
     return float(np.mean(predicted == setting.problem.labels[rows]))
 
