@@ -70,11 +70,9 @@ class Runner:
             }
             stored = stored or folder.write_manifest(wanted)
             models = stored.get("identity"), wanted["identity"]
-            data = []
-            if stored["settings"]["points"] != points or both_differ(
-                stored.get("double"), wanted["double"]
-            ):
-                data.append("the points or labels differ")
+            has_changed = stored["settings"]["points"] != points
+            has_changed |= both_differ(stored.get("double"), wanted["double"])
+            data = ["the points or labels differ"] if has_changed else []
             check_same(folder.path, "run", stored["settings"], settings, models, others=data)
             if other and not same_identity(stored["other"], wanted["other"]):
                 raise other_work(folder.path, "run", f"{other_name} differs")

@@ -136,8 +136,8 @@ def test_an_earlier_bound_for_a_file_without_its_architecture_is_doubted(tmp_pat
     assert is_doubted()
 
 
-def certified(count=3, model=None, sigma=0.5, out="run"):
-    return empirical.certify(model or network(), POINTS[:count], sigma=sigma, samples=200, out=out)
+def certified(model=None, sigma=0.5, out="run"):
+    return empirical.certify(model or network(), POINTS[:3], sigma=sigma, samples=200, out=out)
 
 
 def test_a_folder_stays_where_it_is_when_the_model_changes_the_directory(tmp_path):

@@ -12,12 +12,7 @@ from torch import nn
 
 from empirical._engine.ambient import callers_device
 from empirical._engine.bases import Bounds
-from empirical._engine.devices import (
-    choose_device,
-    full_precision,
-    narrowed_to,
-    where_model_runs,
-)
+from empirical._engine.devices import choose_device, full_precision, narrowed_to, where_model_runs
 from empirical._errors import InputError, brief, warn
 from empirical._inputs.model import likelihoods
 from empirical._inputs.model.calling import Layout, ShapeMismatchError, find_forward, notes_on

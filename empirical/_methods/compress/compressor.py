@@ -146,17 +146,18 @@ class Compressor:
             by_key = {self._keys[name]: matrix for name, matrix in thinned.items()}
             data = self._pack(retrain(self.setting, network, by_key, self.options), network)
         result = from_bytes(data, self.network, "The compressed model")
-        emptied = [
-            k for k, matrix in thinned.items() if self.matrices[k].any() and not matrix.any()
-        ]
-        if fine_tuned and emptied:
+        if fine_tuned:
+            self._warn_of_emptied_layers(thinned)
+        alpha = result.layers["layer"].map(alphas).astype(float)
+        return replace(result, layers=result.layers.assign(alpha=alpha))
+
+    def _warn_of_emptied_layers(self, thinned: Matrices) -> None:
+        if emptied := [k for k in thinned if self.matrices[k].any() and not thinned[k].any()]:
             self.setting.problem.warn(
                 f"No weight is left in {listed(emptied)}, so the small model may ignore its input. "
                 "Keep more. If the layers differ much in scale, 'sparsify' suits them better than "
                 "'prune'."
             )
-        alpha = result.layers["layer"].map(alphas).astype(float)
-        return replace(result, layers=result.layers.assign(alpha=alpha))
 
     def _thin(self, method: str, amount: Amount) -> tuple[Matrices, Mapping[str, float]]:
         beta, seed = self.options.beta, self.options.seed

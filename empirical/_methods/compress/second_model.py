@@ -32,7 +32,10 @@ def second_model(setting: Setting, other: Any) -> Classifier:
     """Adapt a user's own model, hold its categories fixed, and warn if it is much less accurate."""
     classifier = classifier_for(setting, other)
     _hold_categories(setting, other)
-    first, second = map(partial(_share_right, setting), (setting.problem.classifier, classifier))
+    rows = evenly_spaced(setting.count, _MOST_COMPARED)
+    predicted = classifier.predict(setting.points(rows)).cpu().numpy()
+    first = setting.problem.correct[rows].mean()
+    second = np.mean(predicted == setting.problem.labels[rows])
     if setting.count >= _FEWEST_COMPARED and second < first - _MOST_DROP:
         setting.problem.warn(
             f"The second model gets about {second:.0%} of the points right, and the first "
@@ -133,12 +136,6 @@ def _label_convention(setting: Setting, classifier: Classifier, count: int) -> C
             "make the model return a score for each class."
         )
     return readings[best]
-
-
-def _share_right(setting: Setting, classifier: Classifier) -> float:
-    rows = evenly_spaced(setting.count, _MOST_COMPARED)
-    predicted = classifier.predict(setting.points(rows)).cpu().numpy()
-    return float(np.mean(predicted == setting.problem.labels[rows]))
 
 
 def _adapted(setting: Setting, other: Any, sample: np.ndarray, options: ModelOptions) -> Adapted:

@@ -58,8 +58,6 @@ class Descent(Search):
         self.widths = widths
         self.current = torch.zeros_like(origins)
         """The offset that the next step looks at."""
-        self.aimed = torch.zeros_like(origins)
-        """The direction of the first step."""
         self.guess = np.full(len(origins), np.inf)
         self.steps_taken, self.plateaus, self.looks = np.zeros((3, len(origins)), np.int64)
         self.fall = torch.zeros_like(origins)
@@ -91,7 +89,6 @@ class Descent(Search):
         offsets = way * column(np.minimum(gap, _REACH * self.scale[rows]) * (1 + _OVERSHOOT), way)
         nearer = np.flatnonzero(gap < self.guess[rows])
         self.current[rows[nearer]], self.guess[rows[nearer]] = offsets[nearer], gap[nearer]
-        self.aimed[rows[nearer]] = way[nearer]
 
     def start_at_nearest(self, rows: Integers) -> None:
         rows = self.found(rows)
@@ -120,12 +117,13 @@ class Descent(Search):
         """Whether the classes tie beyond each wrong point, as where the scores have faded to 0."""
         return self.visit(rows, self.moved(rows, self.offsets(rows) * _LASTING_TIE)).least == 0
 
-    def retrace(self, rows: Integers) -> None:
-        """Look for a class that the first step has leapt over."""
+    def retrace(self, rows: Integers, first_steps: Tensor) -> None:
+        """Look for a class that each row's first step has leapt over."""
+        ways = unit_rows(first_steps)
         for part in self.groups(len(rows), len(_FIRST_RAY)):
-            each = rows[part].repeat(len(_FIRST_RAY))
+            each = part.repeat(len(_FIRST_RAY))
             reach = np.outer(self.distance[rows[part]], _FIRST_RAY).ravel()
-            self.are_wrong(each, take(self.aimed, each) * column(reach, self.aimed))
+            self.are_wrong(rows[each], take(ways, each) * column(reach, ways))
 
     def _step(self, rows: Integers, turn: Floats) -> None:
         points = self.moved(rows, take(self.current, rows))

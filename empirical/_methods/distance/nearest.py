@@ -194,6 +194,7 @@ class NearestSearch:
             rival = self._likely_rivals(owners, ranks)[parent, rank]
             descent.aim(rows, by_class[parent, rival], rival)
 
+        first_steps = descent.current.clone()
         left, starts = steps - ranks, np.minimum(ranks, _MOST_STARTS)
         trial = np.where((starts > 1) & (left >= 20), left // 10, 0)
         tried = np.lexsort((descent.guess, parent))[rank < _MOST_STARTS]
@@ -207,7 +208,7 @@ class NearestSearch:
         tied = found[descent.ends_in_tie(found)]
         np.minimum.at(self.tied, owner[tied], ends[tied])
         if not from_nearest:
-            descent.retrace(tied)
+            descent.retrace(tied, take(first_steps, tied))
             is_open = has_target(descent, best) | np.isinf(descent.distance[best])
             reach_corners(descent, best[is_open], steps // 2)
 

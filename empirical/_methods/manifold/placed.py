@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,10 @@ class Placed:
         """The positions of the points at which the manifold is checked."""
         return np.arange(min(self.problem.source.count, self.batch, _CHECKED_POINTS))
 
+    @cached_property
+    def first_spots(self) -> Spots:
+        return self.at(self.first_rows)[1]
+
     def at(self, positions: np.ndarray) -> tuple[torch.Tensor, Spots]:
         """The inputs, and the points of the manifold at which they are measured."""
         inputs = self.geometry.flat(self.problem.source.points(positions))
@@ -66,7 +70,7 @@ class Placed:
         if not self.moves_points:
             return
         problem, rows = self.problem, self.first_rows
-        feet = problem.classifier.points(self.at(rows)[1].feet.cpu().numpy())
+        feet = problem.classifier.points(self.first_spots.feet.cpu().numpy())
         is_wrong = problem.classifier.predict(feet).cpu().numpy() != problem.labels[rows]
         lost = int((problem.correct[rows] & is_wrong).sum())
         if lost > max(_MOST_LOST * len(rows), 2):

@@ -150,8 +150,7 @@ def _describe(
     placed: Placed, settings: dict[str, Any], stored: dict[str, Any] | None
 ) -> dict[str, Any]:
     problem, geometry = placed.problem, placed.geometry
-    origins = placed.at(placed.first_rows)[1]
-    reach = geometry.reach(origins.codes)
+    reach = geometry.reach(placed.first_spots.codes)
     is_bound = isinstance(geometry, LatentGeometry)
     manifest = describe_run(problem, settings | {"manifold": geometry.name}, stored)
     manifest["data"]["digest"] = points_digest(problem, problem.indices)

@@ -144,6 +144,7 @@ def train_against(
         forward = replace(problem.classifier.forward, model=trained)
         # An untrained model may have been flat at the probes.
         classifier = replace(problem.classifier, forward=forward, has_gradients=True)
+        file = checkpoint_file(out, checkpoint)
         fit(
             trained,
             torch.tensor(problem.source.points(np.arange(problem.source.count))),
@@ -151,9 +152,9 @@ def train_against(
             recipe,
             loss=_AttackedLoss(names, ball, steps, geometry.name, geometry, classifier),
             seed=seed,
-            checkpoint=checkpoint_file(out, checkpoint),
+            checkpoint=file,
             classifier=classifier,
-            manifold=placed.identity(),
+            manifold=placed.identity() if file else None,
             executor=executor,
             progress=progress,
         )
